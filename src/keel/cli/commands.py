@@ -1,0 +1,150 @@
+"""The commands. Each imports what it needs when it runs, so that `keel --help` answers at once."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+import keel
+from keel.errors import UserError
+
+app = App(name="keel", help="Reinforcement learning from one recipe file.", default_parameter=Parameter(negative=()))
+AsJson = Annotated[bool, Parameter(name="--json")]
+
+
+def _print_json(value: Any) -> None:
+    from keel.run.folder import to_json
+
+    print(to_json(value))
+
+
+@app.command(sort_key=0)
+def train(recipe: str, /, *overrides: str, out: Path | None = None) -> None:
+    """Run a recipe. The same command again resumes.
+
+    Args:
+        recipe: A YAML file, or the built-in `quickstart`.
+        overrides: KEY=VALUE, such as seed=1 or rl.steps=10.
+        out: The run's folder. By default runs/ plus the recipe's name and overrides.
+    """
+    from keel.run.statistics import show
+
+    run = keel.train(recipe, *overrides, out=out)
+    summary, folder = run.summary, shlex.quote(str(run.path))
+    rows = [("before", summary["before"], None)]
+    rows += [(f"after {stage['name']}", stage["eval"], stage["gain"]) for stage in summary["stages"]]
+    width = max(len(label) for label, _, _ in rows)
+    for label, result, gain in rows:
+        if result:
+            print(f"{label:<{width}}  {show(result)}" + (f"  gain {show(gain, '+')}" if gain else ""))
+    print(f"\nThe model is in {run.model}. Next:")
+    if summary["after"]:
+        print(f"  keel eval {folder}")
+    print(f"  keel export {folder} --to my-model")
+    if recipe == "quickstart":
+        print("  keel train quickstart data=my-tasks.csv    (a file of yours, with columns prompt and answer)")
+
+
+@app.command(sort_key=1)
+def check(recipe: str, /, *overrides: str, as_json: AsJson = False) -> None:
+    """Validate a recipe and its data without loading weights.
+
+    Args:
+        recipe: A YAML file, or a built-in recipe.
+        overrides: KEY=VALUE, such as seed=1 or rl.steps=10.
+        as_json: Print one line per training task.
+    """
+    facts = keel.check(recipe, *overrides)
+    if as_json:
+        for task in facts["tasks"]:
+            _print_json({"prompt": task.row["prompt"], "answer": task.answer})
+        return
+    print(f"model   {facts['model']}, {facts['parameters'] / 1e6:,.0f}M parameters")
+    print(f"memory  about {facts['memory_needed'] / 1e9:.1f} GB of {facts['memory'] / 1e9:.1f} GB", end=" ")
+    print(f"on {facts['device']}, in {facts['precision']}")
+    for name, count in facts["stages"].items():
+        print(f"{name:<7} {count:,} training tasks")
+    print(f"eval    {facts['eval']:,} held-out tasks")
+    print(f"\nThe first prompt, as the model sees it:\n{facts['prompt']}\n\nIts answer: {facts['answer']}")
+
+
+@app.command(sort_key=2)
+def score(file: Path, /, *overrides: str, reward: str, as_json: AsJson = False) -> None:
+    """Apply a reward to the rows of a file that has a `completion` column.
+
+    Args:
+        file: A table in any format that `data` takes.
+        overrides: The reward's settings, such as reward.pattern=yes.
+        reward: A built-in name, or file.py:function.
+        as_json: Print each row, with its `reward`.
+    """
+    from keel.run.progress import Progress
+    from keel.run.statistics import interval, show
+
+    rows = keel.score(file, reward, *overrides)
+    rewards = [row["reward"] for row in rows if row["reward"] is not None]
+    if len(rewards) < len(rows):
+        errors = [row["error"] for row in rows if row["reward"] is None and "error" in row]
+        Progress().note(
+            f"{len(rows) - len(rewards)} rows are unscored." + (f" First error: {errors[0]}" if errors else "")
+        )
+    if as_json:
+        for row in rows:
+            _print_json(row)
+    elif rewards:
+        print(show(interval(rewards)))
+
+
+@app.command(name="eval", sort_key=3)
+def evaluate(target: str, /, *overrides: str, as_json: AsJson = False) -> None:
+    """Score a run's model, or a recipe's, on held-out tasks.
+
+    Args:
+        target: A run's folder, or a recipe.
+        overrides: KEY=VALUE, such as data.eval=other.csv.
+        as_json: Print one object, with `mean`, `low`, `high` and `n`.
+    """
+    from keel.run.statistics import show
+
+    result = keel.evaluate(target, *overrides)
+    if as_json:
+        _print_json(result)
+    else:
+        print(show(result))
+
+
+@app.command(sort_key=4)
+def export(run: Path, /, *, to: Path, format: Literal["onnx", "c"] | None = None) -> None:
+    """Copy a run's model to a folder that plain `transformers` loads.
+
+    Args:
+        run: A finished run's folder.
+        to: A new or empty folder.
+        format: Not for language models.
+    """
+    if format:
+        raise UserError(f"--format {format} is not for language models. Leave it out to get a Hugging Face folder.")
+    print(keel.export(run, to))
+
+
+@app.command(sort_key=5)
+def methods(name: str | None = None, /, *, as_json: AsJson = False) -> None:
+    """List the published methods, or show one.
+
+    Args:
+        name: A method's name.
+        as_json: Print one line per method.
+    """
+    from dataclasses import asdict
+
+    from keel.run.methods import catalogue, find
+    from keel.run.recipe import dump_yaml
+
+    for method in [find(name)] if name else catalogue().values():
+        if as_json:
+            _print_json(asdict(method))
+        elif name:
+            print(dump_yaml(asdict(method)), end="")
+        else:
+            print(f"{method.name:<8}{method.purpose}")

@@ -1,0 +1,1 @@
+"""Language models: one loop of replaceable parts."""

@@ -1,0 +1,40 @@
+"""The trained weights, which are fp32 whatever precision computes with them."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from keel.lm.model.network import Blueprint, Network
+
+
+class Weights:
+    """Gradients are summed and updates applied in fp32, because bf16 rounds a small step to nothing."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.masters: dict[str, Tensor] = {}
+        self.network = Network(blueprint, self.masters)
+        for name, weight in self.network.trainable().items():
+            weight.register_post_accumulate_grad_hook(partial(_hand_over, self.masters[name]))
+
+    @property
+    def current(self) -> dict[str, Tensor]:
+        """The trainable weights in compute precision: what an engine is sent."""
+        return {name: weight.data for name, weight in self.network.trainable().items()}
+
+    def refresh(self) -> None:
+        """Bring the network up to date with the masters."""
+        self.network.assign(self.masters)
+
+    def restore(self, masters: Mapping[str, Tensor]) -> None:
+        for name, master in self.masters.items():
+            master.copy_(masters[name])
+        self.refresh()
+
+
+@torch.no_grad()
+def _hand_over(master: Tensor, weight: Tensor) -> None:
+    assert weight.grad is not None
+    master.grad = weight.grad.float().contiguous() if master.grad is None else master.grad.add_(weight.grad)
+    weight.grad = None

@@ -1,0 +1,1 @@
+"""Stock `transformers` models, run over a prefix tree."""

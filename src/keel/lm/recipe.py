@@ -1,0 +1,277 @@
+"""The settings of a language-model recipe."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    SerializationInfo,
+    Tag,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from keel import tables
+from keel.errors import UserError, suggest
+from keel.lm import slots
+from keel.run import methods
+from keel.run.folder import Run
+from keel.run.parts import Named, as_list
+from keel.run.settings import (
+    BY_CONTENT,
+    Checkpointing,
+    Count,
+    NonNegative,
+    Positive,
+    Settings,
+    Stage,
+    locate,
+    mistake,
+    stage_list,
+)
+
+OWN_SIGNALS = ("logprobs", "entropy", "values", "hidden")
+
+
+def _locate_model(name: str, info: ValidationInfo) -> str:
+    """A folder or an earlier run becomes an absolute path. Anything else is a hub name."""
+    path = locate(name, info)
+    if Run(path).exists:
+        return str(Run(path).model)
+    if (path / "config.json").is_file():
+        return str(path)
+    if path.exists() or name.startswith((".", "~")) or Path(name).is_absolute():
+        raise mistake(f"{path} is neither a model's folder (with config.json) nor a keel run.")
+    return name
+
+
+Model = Annotated[str, Field(min_length=1), AfterValidator(_locate_model)]
+Rewards = Annotated[list[slots.Reward], BeforeValidator(as_list), Field(min_length=1)]
+Stops = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list)]
+
+
+class Source(Named):
+    """A file, a hub data set, `reasoning_gym:NAME`, `file.py:generator`, or from Python a function or rows."""
+
+    @classmethod
+    def expand(cls, value: Any, info: ValidationInfo) -> Any:
+        value = super().expand(value, info)
+        name = value["name"]
+        if isinstance(name, str) and (Path(name).suffix.lower() in tables.SUFFIXES or locate(name, info).is_file()):
+            value["name"] = str(locate(name, info))
+        return value
+
+    @field_serializer("name")
+    def _name(self, name: Any, info: SerializationInfo) -> str:
+        # The tasks themselves are fingerprinted, wherever they came from.
+        return "" if info.context == BY_CONTENT else self.reference
+
+
+class Data(Settings):
+    """Where tasks come from. A stage's `data` overrides the recipe's key by key."""
+
+    train: Source | None = None
+    eval: Source | None = None
+    validation: Source | None = None
+    prompt: str | None = None
+    answer: str | None = None
+    completion: str | None = None
+    system: str | None = None
+    where: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] | None = None
+    split_by: str | None = None
+    holdout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    seed: int = 0
+    max_prompt_tokens: Count | None = None
+    overlong: Literal["refuse", "skip"] = "refuse"
+
+    advice: ClassVar = {"test": "The held-out file is called `eval`."}
+
+    @classmethod
+    def expand(cls, value: Any, info: ValidationInfo) -> Any:
+        return value if isinstance(value, dict) else {"train": value}
+
+
+class Eval(Settings):
+    """How held-out tasks are scored. What is left out follows the last `rl` stage."""
+
+    reward: Rewards | None = None
+    examples: Count | None = None
+    samples: Count = 1
+    temperature: NonNegative = 0
+    max_tokens: Count = 256
+    stop: Stops = Field(default_factory=list)
+    rollout: slots.Rollout = Field(default="single_turn")
+
+
+class Memory(Settings):
+    """Limits that keel otherwise derives from the device's memory."""
+
+    micro_batch_tokens: Count | None = None
+    cache_tokens: Count | None = None
+    activation_checkpointing: bool | None = None
+
+
+class Training(Stage):
+    """What the stages that update weights share."""
+
+    data: Data = Data()
+    examples: Count | None = None
+    prompts: Count = 8
+    lr: NonNegative | None = None
+    warmup: Annotated[int, Field(ge=0)] = 0
+    max_grad_norm: Positive = 1.0
+    optimizer: slots.Optimizer = Field(default="adamw")
+
+    base_lr: ClassVar[float]
+    """The default `lr` for a model of width 576 or less. Wider ones get less, in proportion."""
+    advice: ClassVar = {"learning_rate": "It is called `lr`.", "batch_size": "Set `prompts`.", "epochs": "Set `steps`."}
+
+
+class SFT(Training):
+    """Supervised fine-tuning on each row's `completion`, or else its `answer`."""
+
+    kind: ClassVar = "sft"
+    base_lr: ClassVar = 1e-4
+    steps: Count = 20
+
+
+class RL(Training):
+    """Reinforcement learning. `method` is a preset for the slots, and any slot given here replaces the preset's."""
+
+    kind: ClassVar = "rl"
+    base_lr: ClassVar = 1e-5
+    steps: Count = 100
+    method: str
+    samples: Count = 8
+    max_tokens: Count = 256
+    temperature: Positive = 1.0
+    stop: Stops = Field(default_factory=list)
+    staleness: Annotated[int, Field(ge=0)] = 0
+    kl: NonNegative = 0
+    models: dict[str, Model] = Field(default_factory=dict)
+
+    curriculum: slots.Curriculum = Field(default="shuffled")
+    rollout: slots.Rollout = Field(default="single_turn")
+    reward: Rewards | None = None
+    shaping: Annotated[list[slots.Shaping], BeforeValidator(as_list)] = Field(default_factory=list)
+    filter: Annotated[list[slots.Filter], BeforeValidator(as_list)] = Field(default_factory=list)
+    refill: Annotated[int, Field(ge=0)] = 0
+    annotate: Annotated[list[slots.Annotator], BeforeValidator(as_list)] = Field(default_factory=list)
+    advantage: slots.Advantage
+    compose: slots.Composer
+    objective: Annotated[list[slots.Objective], BeforeValidator(as_list), Field(min_length=1)]
+    reduction: Literal["token_mean", "episode_mean", "episode_sum", "constant"]
+    engine: slots.Engine = Field(default="local")
+
+    advice: ClassVar = (
+        Training.advice
+        | {"num_generations": "It is called `samples`.", "beta": "It is called `kl`."}
+        | dict.fromkeys(
+            ("top_p", "top_k", "min_p"),
+            "Training samples from the whole distribution, as cutting it biases the gradient. Lower `temperature`.",
+        )
+    )
+
+    @classmethod
+    def expand(cls, value: Any, info: ValidationInfo) -> Any:
+        value = super().expand(value, info)
+        if not isinstance(value, dict):
+            return value
+        try:
+            method = methods.find(value.get("method", "grpo"), cls.kind)
+        except UserError as error:
+            raise mistake(str(error), "method") from None
+        return methods.layer({"method": method.name, "compose": "whole", **method.settings}, value)
+
+    @property
+    def before_update(self) -> list[slots.Part]:
+        """The parts whose `needs` must be met before the update begins."""
+        return [*self.annotate, self.advantage, self.compose]
+
+    @property
+    def terms(self) -> list[slots.Objective]:
+        """The objectives, with the KL term if `kl` asks for it."""
+        return self.objective + ([slots.Objective.model_validate({"name": "kl", "weight": self.kl})] if self.kl else [])
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        known = [*OWN_SIGNALS, "reference", *self.models]
+        for part in [*self.filter, *self.before_update, *self.objective]:
+            if self.samples < (least := part.trait("min_samples", 1)):
+                raise mistake(f"'{part.label}' compares samples of a prompt, so it needs at least {least}.", "samples")
+            if unknown := sorted(part.needs - set(known)):
+                raise mistake(
+                    f"'{part.label}' needs '{unknown[0]}', which is not in `models`. {suggest(unknown[0], known)}"
+                )
+        return self
+
+
+AnyStage = Annotated[
+    Annotated[SFT, Tag("sft")] | Annotated[RL, Tag("rl")],
+    Discriminator(lambda stage: stage.kind if isinstance(stage, Stage) else next(iter(stage))),
+]
+
+
+class Setup(Settings):
+    """A model, its tasks and how it is scored: a recipe without its stages."""
+
+    model: Model
+    seed: int = 0
+    lora: Count | None = None
+    thinking: bool = False
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    memory: Memory = Memory()
+    checkpoint: Checkpointing = Checkpointing()
+    data: Data = Data()
+    reward: Rewards | None = None
+    eval: Eval = Eval()
+
+    @property
+    def default_reward(self) -> list[slots.Reward]:
+        return self.reward or [slots.Reward.model_validate("exact")]
+
+    def inherited(self) -> Self:
+        """With the settings that default to other settings filled in."""
+        return self.model_copy(
+            update={"eval": self.eval.model_copy(update={"reward": self.eval.reward or self.default_reward})}
+        )
+
+    @field_serializer("model")
+    def _model(self, model: str, info: SerializationInfo) -> str:
+        # A folder's weights are fingerprinted, wherever it lies.
+        return "" if info.context == BY_CONTENT and Path(model).is_absolute() else model
+
+
+class LanguageRecipe(Setup):
+    stages: list[AnyStage]
+
+    @field_validator("stages", mode="before")
+    @classmethod
+    def _stage_list(cls, entries: Any) -> Any:
+        return stage_list(entries, ("sft", "rl"))
+
+    def inherited(self) -> Self:
+        """Hand `data` and `reward` down to the stages, and the last `rl` stage's reward and decoding up to `eval`."""
+        stages = []
+        for stage in self.stages:
+            own = {key: getattr(stage.data, key) for key in stage.data.model_fields_set}
+            inherited: dict[str, Any] = {"data": self.data.model_copy(update=own)}
+            if inherited["data"].train is None:
+                raise UserError(f"stage {stage.name} has nothing to train on. Set `data.train` to a file of tasks.")
+            if isinstance(stage, RL):
+                inherited["reward"] = stage.reward or self.default_reward
+            stages.append(stage.model_copy(update=inherited))
+        rl = [stage for stage in stages if isinstance(stage, RL)]
+        last: dict[str, Any] = {"reward": self.default_reward}
+        if rl:
+            last = {"reward": self.reward or rl[-1].reward, "max_tokens": rl[-1].max_tokens, "stop": rl[-1].stop}
+        given = {key for key in self.eval.model_fields_set if getattr(self.eval, key) is not None}
+        scoring = self.eval.model_copy(update={key: last[key] for key in last.keys() - given})
+        data = self.data if self.data.train or self.data.eval else stages[-1].data
+        return self.model_copy(update={"stages": stages, "eval": scoring, "data": data})

@@ -1,0 +1,137 @@
+"""The records that pass between the parts of the loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+Message = dict[str, Any]
+Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One row of data, ready to be asked."""
+
+    id: str
+    """Where the row came from, such as `train.csv, line 12`."""
+    messages: list[Message]
+    row: dict[str, Any]
+    """`prompt`, `answer` and the source's own columns: what a reward receives."""
+    target: str | None = None
+    """The reply that `sft` teaches."""
+
+    @property
+    def answer(self) -> Any:
+        return self.row["answer"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Tokens of the policy's, with the exact context that they followed. Only `tokens` carry loss."""
+
+    context: list[int]
+    tokens: list[int]
+    logprobs: list[float] = field(default_factory=list)
+    """The sampler's, at its temperature. Empty for tokens that were not sampled."""
+    versions: list[int] = field(default_factory=list)
+    """For each token, how many steps of the stage its weights had taken."""
+    finish: Finish = "stop"
+    text: str = ""
+    limit: int | None = None
+    """The most tokens that the turn was allowed."""
+    agent: str = "policy"
+    origin: Literal["sampled", "replayed", "injected"] = "sampled"
+
+
+@dataclass
+class Signals:
+    """Per-token values from before the update. Each is computed only if a part declares that it `needs` it."""
+
+    logprobs: NDArray[np.float32] | None = None
+    entropy: NDArray[np.float32] | None = None
+    values: NDArray[np.float32] | None = None
+    hidden: NDArray[np.float32] | None = None
+    under: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    """Log-probs under another model: `reference`, or one of the stage's `models`."""
+
+
+@dataclass(eq=False)
+class Episode:
+    """One attempt at a task. Per-token arrays run over the `tokens` of all its turns, in order."""
+
+    turns: list[Turn]
+    reward: float | None = None
+    """After shaping. None is unscored, and takes no part in any baseline or loss."""
+    score: float | None = None
+    """The reward before shaping, as reported."""
+    scores: dict[str, float | None] = field(default_factory=dict)
+    """Each reward function's own value."""
+    error: str | None = None
+    signals: Signals = field(default_factory=Signals)
+    advantages: NDArray[np.float32] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    """For parts to pass things on to later ones."""
+
+    @property
+    def completion(self) -> str:
+        return self.turns[-1].text
+
+    @property
+    def tokens(self) -> list[int]:
+        return [token for turn in self.turns for token in turn.tokens]
+
+    @property
+    def length(self) -> int:
+        return sum(len(turn.tokens) for turn in self.turns)
+
+    @property
+    def truncated(self) -> bool:
+        return any(turn.finish == "length" for turn in self.turns)
+
+
+@dataclass
+class Group:
+    """The episodes of one draw of a task, which are compared with each other."""
+
+    task: Task
+    episodes: list[Episode]
+    id: int = 0
+
+    @property
+    def rewards(self) -> list[float]:
+        """Filters and everything after them see only scored episodes, so there this lines up with `episodes`."""
+        return [episode.reward for episode in self.episodes if episode.reward is not None]
+
+
+@dataclass
+class Batch:
+    """What one update trains on. Its episodes, and no others, make up the loss and its denominator."""
+
+    groups: list[Group]
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for group in self.groups for episode in group.episodes]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What an objective sees of one episode. Tensors have shape [tokens], and `hidden` [tokens, width]."""
+
+    episode: Episode
+    logprobs: Tensor
+    """Under the current weights, with gradient."""
+    sampled: Tensor
+    """The sampler's log-probs. Where tokens were not sampled, `logprobs` without gradient."""
+    advantages: Tensor
+    under: dict[str, Tensor]
+    entropy: Tensor | None = None
+    values: Tensor | None = None
+    """The value head's output on the state before each token."""
+    hidden: Tensor | None = None

@@ -1,0 +1,80 @@
+"""What a step of `rl` reports."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from keel.lm.learner.learner import Learner, Update
+from keel.lm.records import Episode, Group, Turn
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _sampled_turns(groups: Sequence[Group]) -> list[Turn]:
+    return [turn for group in groups for e in group.episodes for turn in e.turns if turn.origin == "sampled"]
+
+
+def lag(groups: Sequence[Group], version: int) -> int:
+    """How many steps older than `version` the weights of the oldest sampled token are."""
+    return version - min((min(turn.versions, default=version) for turn in _sampled_turns(groups)), default=version)
+
+
+def _fresh(episode: Episode, version: int) -> list[float]:
+    """The sampler's log-prob for each token that `version` sampled, and NaN for any other."""
+    values: list[float] = []
+    for turn in episode.turns:
+        own = zip(turn.logprobs, turn.versions, strict=True) if turn.origin == "sampled" else ()
+        values += [logprob if at == version else np.nan for logprob, at in own] or [np.nan] * len(turn.tokens)
+    return values
+
+
+def mismatch(learner: Learner, groups: Sequence[Group], updates: Sequence[Update], version: int) -> float | None:
+    """The mean absolute gap between the sampler's log-probs and the learner's, on tokens of the same weights.
+
+    It comes from the first update that read anything. If none did, the weights are unchanged and one episode is read.
+    """
+    seen = next((update.logprobs for update in updates if update.logprobs), {})
+    episodes = [episode for group in groups for episode in group.episodes]
+    if not seen and (fresh := [episode for episode in episodes if not np.isnan(_fresh(episode, version)).all()]):
+        seen = {fresh[0]: learner.logprobs(fresh[0])}
+    gaps = [gap for e, logprobs in seen.items() for gap in np.abs(logprobs.cpu().numpy() - _fresh(e, version)).tolist()]
+    return mean(gap for gap in gaps if not np.isnan(gap))
+
+
+def of_episodes(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """What training and evaluation both report, with each reward's own mean where there are several."""
+    scores = defaultdict[str, list[float | None]](list)
+    for episode in episodes:
+        for name, score in episode.scores.items():
+            scores[name].append(score)
+    return {
+        "length": mean(episode.length for episode in episodes),
+        "truncated": mean(episode.truncated for episode in episodes),
+        "reward_errors": sum(episode.error is not None for episode in episodes),
+        **{f"reward/{name}": mean(values) for name, values in scores.items() if len(scores) > 1},
+    }
+
+
+def of_step(groups: Sequence[Group], updates: Sequence[Update], version: int) -> dict[str, Any]:
+    episodes, turns = [episode for group in groups for episode in group.episodes], _sampled_turns(groups)
+    trained = {episode for update in updates for episode in update.logprobs}
+    terms = dict.fromkeys(name for update in updates for name in update.terms)
+    return {
+        "reward": mean(episode.score for episode in episodes),
+        "tokens": sum(len(turn.tokens) for turn in turns),
+        "trained_tokens": sum(episode.length for episode in trained),
+        "unscored": sum(episode.reward is None for episode in episodes),
+        **of_episodes(episodes),
+        "entropy": mean(-logprob for turn in turns for logprob in turn.logprobs),
+        "lag": lag(groups, version),
+        "loss": mean(update.loss for update in updates),
+        **{f"loss/{name}": mean(update.terms.get(name) for update in updates) for name in terms if len(terms) > 1},
+        "grad_norm": mean(update.grad_norm for update in updates),
+        "refused": sum(update.refused for update in updates),
+    }

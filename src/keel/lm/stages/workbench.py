@@ -1,0 +1,61 @@
+"""What every stage works with."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from keel.errors import UserError
+from keel.lm.engine.protocol import Engine, EngineSetup
+from keel.lm.learner.readout import read
+from keel.lm.model.budget import Budget
+from keel.lm.model.files import ModelCard
+from keel.lm.model.network import Network
+from keel.lm.recipe import RL, Eval
+from keel.lm.records import Episode, Turn
+from keel.lm.rewards.scorer import Scorer
+from keel.lm.rollout.policy import Policy
+from keel.run.compute import compute
+from keel.run.progress import Progress
+
+
+@dataclass(frozen=True)
+class Workbench:
+    card: ModelCard
+    network: Network
+    budget: Budget
+    seed: int
+    progress: Progress
+    episodes: Path | None = None
+    """The folder for rollouts, if they are kept."""
+
+    def engine_setup(self, overlapped: bool = False) -> EngineSetup:
+        return EngineSetup(self.network, self.card.chat, self.budget.cache_tokens(self.network.cache_bytes), overlapped)
+
+    def companion(self, name: str, model: str) -> Network:
+        """Another model, such as a teacher, that scores the policy's tokens."""
+        if ModelCard.read(model).chat.tokenizer.get_vocab() != self.card.chat.tokenizer.get_vocab():
+            raise UserError(
+                f"models.{name}: '{model}' has another vocabulary. Use a model with the policy's tokenizer."
+            )
+        return Network(replace(self.network.blueprint, model=model, lora=None))
+
+    def policy(self, engine: Engine, scorer: Scorer, decoding: RL | Eval, seed: int) -> Policy:
+        @torch.no_grad()
+        def logprobs(context: list[int], tokens: list[int]) -> list[float]:
+            return read(self.network, [Episode([Turn(context, tokens)])], decoding.temperature or 1)[
+                0
+            ].logprobs.tolist()
+
+        return Policy(
+            engine,
+            self.card.chat,
+            scorer,
+            lambda context, tokens: compute(logprobs, context, tokens),
+            decoding.samples,
+            decoding.max_tokens,
+            decoding.temperature,
+            tuple(decoding.stop),
+            self.card.context,
+            seed,
+        )

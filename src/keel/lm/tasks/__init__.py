@@ -1,0 +1,1 @@
+"""From rows of data to tasks, and from tasks to tokens."""

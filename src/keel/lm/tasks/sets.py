@@ -1,0 +1,141 @@
+"""A recipe's tasks: for each stage to train on, and held out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from keel.errors import UserError
+from keel.lm.recipe import Data, Setup, Source, Training
+from keel.lm.records import Task
+from keel.lm.tasks import columns, splits
+from keel.lm.tasks.chat import Chat
+from keel.lm.tasks.sources import fetch
+from keel.run.seeds import derive
+from keel.tables import Table
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a use of tasks asks of them."""
+
+    required: dict[str, str]
+    """Columns that must exist, each with the reward that takes it."""
+    optional: tuple[str, ...] = ()
+    max_tokens: int | None = None
+    """Room to leave after the prompt. None asks for a target, and room for that."""
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    tasks: list[Task]
+    data: Data
+    """With the columns that were left out filled in."""
+
+
+class TaskSets:
+    """Reads each source once. What a user should know about the data collects in `notes`."""
+
+    def __init__(self, setup: Setup, chat: Chat, context: int, scoring: Demands) -> None:
+        self._setup, self._chat, self._context, self._scoring = setup, chat, context, scoring
+        self._tables: list[tuple[Source, str, int, Table]] = []
+        self.notes: list[str] = []
+        self._reserved: list[Task] = []
+        self.held_out = self.evaluation(setup.data)
+
+    def evaluation(self, data: Data) -> TaskSet:
+        """The tasks of `data.eval`, or else those that a seeded split holds out of `data.train`."""
+        if not data.eval and (data.holdout == 0 or not data.train):
+            return TaskSet([], data)
+        found = self._read(data, "eval" if data.eval else "train", self._scoring)
+        tasks = found.tasks
+        if not data.eval:
+            tasks = self._reserved = splits.hold_out(tasks, data.holdout, data.split_by, data.seed)
+        tasks = splits.sample(tasks, self._setup.eval.examples or len(tasks), derive(data.seed, "eval"))
+        return TaskSet(self._fitting(tasks, data, self._scoring) if tasks else [], found.data)
+
+    def validation(self, data: Data) -> list[Task]:
+        return self._read(data, "validation", self._scoring).tasks if data.validation else []
+
+    def training(self, stage: Training, demands: Demands) -> TaskSet:
+        """A stage's tasks, less any that were held out, whatever the stage's own `data` makes of their rows."""
+        found, base = self._read(stage.data, "train", demands), self._setup.data
+        tasks = found.tasks
+        if self._reserved:
+            same, by = stage.data.train == base.train, base.split_by
+            ids = {task.id for task in self._reserved if same}
+            questions = {splits.question(task) for task in self._reserved}
+            units = {splits.unit(task, by) for task in self._reserved if same and by}
+            tasks = [
+                task
+                for task in tasks
+                if not (
+                    task.id in ids or splits.question(task) in questions or (units and splits.unit(task, by) in units)
+                )
+            ]
+        if not tasks:
+            raise UserError(
+                f"stage {stage.name} has nothing to train on, as all its rows are held out. Set `data.eval`."
+            )
+        if stage.examples:
+            tasks = splits.sample(
+                tasks, stage.examples, derive(self._setup.seed, stage.name, "examples"), balanced=True
+            )
+        return TaskSet(self._fitting(tasks, stage.data, demands), found.data)
+
+    def report_overlap(self, stage: str, trained: Sequence[Task], split: str, others: Sequence[Task]) -> None:
+        asked = {splits.question(task) for task in others}
+        seen = {question for task in trained if (question := splits.question(task)) in asked} if asked else set()
+        if shared := [task for task in others if splits.question(task) in seen]:
+            self.notes.append(
+                f"Overlap: {len(shared)} of the {len(others)} {split} prompts are also trained on in stage {stage} "
+                f"(the first is {shared[0].id}), which flatters the score."
+            )
+
+    def _read(self, data: Data, split: str, demands: Demands) -> TaskSet:
+        data = data if demands.max_tokens is None or not data.answer else data.model_copy(update={"completion": None})
+        expected = [*columns.expected_columns(data), *demands.required, *demands.optional]
+        table = self._table(getattr(data, split), split, data.seed, expected).spelled(expected)
+        data = columns.settle(table, data, split_by=split == "train")
+        for column, reward in demands.required.items():
+            if column not in ("prompt", "answer"):
+                table.require(column, f"the reward {reward}")
+        needs = {"answer"} & demands.required.keys() | ({"target"} if demands.max_tokens is None else set())
+        return TaskSet(columns.make_tasks(columns.select(table, data.where or {}), data, needs), data)
+
+    def _table(self, source: Source, split: str, seed: int, expected: list[str]) -> Table:
+        for *key, table in self._tables:
+            if key == [source, split, seed]:
+                return table
+        self._tables.append((source, split, seed, fetch(source, split, derive(seed, split) % 2**31, expected)))
+        return self._tables[-1][-1]
+
+    def _fitting(self, tasks: list[Task], data: Data, demands: Demands) -> list[Task]:
+        """The tasks within the length limit. A prompt is never cut: one that is too long is refused, or skipped."""
+        chat, supervised = self._chat, demands.max_tokens is None
+        limit = min(
+            data.max_prompt_tokens or self._context, self._context - min(demands.max_tokens or 0, self._context // 2)
+        )
+        overheads: dict[tuple[str, ...], int] = {}
+
+        def excess(task: Task) -> str | None:
+            # A token holds at least a byte, so only texts with too many bytes need to be tokenised.
+            roles = tuple(message["role"] for message in task.messages)
+            if roles not in overheads:
+                overheads[roles] = len(chat.render([{"role": role, "content": "x"} for role in roles]).encode()) + 8
+            target = task.target if supervised and task.target else ""
+            if overheads[roles] + len("".join([target, *(m["content"] for m in task.messages)]).encode()) <= limit:
+                return None
+            if (size := len(chat.encode(task.messages))) > limit:
+                return f"the prompt has {size} tokens, and the limit is {limit}"
+            if target and (size := size + len(chat.encode_reply(task.messages, target))) > self._context:
+                return f"the prompt and its answer have {size} tokens, and the model takes {self._context}"
+            return None
+
+        reasons = [excess(task) for task in tasks]
+        if over := [f"{task.id}: {reason}" for task, reason in zip(tasks, reasons, strict=True) if reason]:
+            if data.overlong == "refuse" or len(over) == len(tasks):
+                raise UserError(
+                    f"{over[0]}. {len(over)} of {len(tasks)} rows are too long. Shorten them, raise "
+                    "`data.max_prompt_tokens` if it is set, or leave them out with `data.overlong: skip`."
+                )
+            self.notes.append(f"Skipped {len(over)} of {len(tasks)} rows as too long. The first is {over[0]}.")
+        return [task for task, reason in zip(tasks, reasons, strict=True) if not reason]

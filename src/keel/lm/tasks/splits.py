@@ -1,0 +1,55 @@
+"""Holding tasks out, sampling them, and noticing when splits overlap."""
+
+import hashlib
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+
+from keel.lm.records import Task
+from keel.tables import as_text
+
+DEFAULT_SHARE, DEFAULT_MOST = 0.2, 500
+
+
+def question(task: Task) -> str:
+    """What makes two tasks the same one: their prompt, without regard to case and spacing."""
+    return " ".join(as_text(task.row["prompt"]).casefold().split())
+
+
+def unit(task: Task, split_by: str | None) -> str:
+    """Tasks with one unit stay on one side of a split."""
+    return as_text(task.row[split_by]).strip() if split_by else question(task)
+
+
+def hold_out(tasks: Sequence[Task], share: float | None, split_by: str | None, seed: int) -> list[Task]:
+    """A seeded share of the tasks, in whole units, that leaves at least one unit to train on."""
+    size = min(int(len(tasks) * DEFAULT_SHARE), DEFAULT_MOST) if share is None else round(len(tasks) * share)
+    members = defaultdict[str, list[int]](list)
+    for index, task in enumerate(tasks):
+        members[unit(task, split_by)].append(index)
+    held: list[int] = []
+    for key in random.Random(seed).sample(sorted(members), min(size, len(members) - 1)):
+        if len(held) < size:
+            held += members[key]
+    return [tasks[index] for index in sorted(held)]
+
+
+def sample(tasks: Sequence[Task], count: int, seed: int, balanced: bool = False) -> list[Task]:
+    """A seeded sample. If `balanced` and the answers are labels (they repeat), it takes each label in turn."""
+    if count >= len(tasks):
+        return list(tasks)
+    shuffled, by_answer = random.Random(seed).sample(tasks, len(tasks)), defaultdict[str, list[Task]](list)
+    for task in shuffled if balanced else ():
+        by_answer[as_text(task.answer).strip().casefold()].append(task)
+    if 0 < len(by_answer) <= min(len(tasks) // 2, 200):
+        shuffled = [task for task in chain.from_iterable(zip_longest(*by_answer.values())) if task]
+    return shuffled[:count]
+
+
+def digest(tasks: Sequence[Task]) -> str:
+    """A fingerprint of the tasks' content and order."""
+    state = hashlib.sha256()
+    for task in tasks:
+        state.update(repr((task.messages, task.row)).encode("utf-8", "backslashreplace"))
+    return state.hexdigest()[:16]

@@ -1,0 +1,171 @@
+"""Reading a recipe, applying overrides, and turning validation errors into messages that name a line."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from io import StringIO
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, SequenceNode
+
+from keel.errors import UserError, suggest
+from keel.run.settings import Origin, stage_name
+
+BUILT_IN = Path(__file__).parents[1] / "recipes"
+Keys = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def parse_yaml(text: str | bytes, place: str) -> Any:
+    """Parse YAML 1.2."""
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(
+            f"{place}{line}: not valid YAML: {getattr(error, 'problem', error)}. Save it as UTF-8, indent with "
+            "spaces, and put quotes around text that holds ': ' or starts with '{'."
+        ) from None
+
+
+def dump_yaml(value: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.default_flow_style, yaml.width = False, 120
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(value, text)
+    return text.getvalue()
+
+
+class Recipe:
+    """A recipe as the user wrote it. `Recipe(model=..., stages=[...])` takes the keys of a recipe file."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings: dict[str, Any] = _plain(settings)
+        self.path: Path | None = None
+        self.overrides: dict[Keys, str] = {}
+
+    @classmethod
+    def read(cls, source: "str | Path | Mapping[str, Any] | Recipe", overrides: Iterable[str] = ()) -> Self:
+        """A recipe from a file, a built-in name, a mapping or another recipe, with `KEY=VALUE` overrides applied."""
+        if isinstance(source, Recipe):
+            recipe = cls(**source.settings)
+            recipe.path, recipe.overrides = source.path, dict(source.overrides)
+        elif isinstance(source, Mapping):
+            recipe = cls(**source)
+        else:
+            path = _find(Path(source).expanduser())
+            settings = parse_yaml(path.read_bytes(), str(path))
+            if not isinstance(settings, dict):
+                raise UserError(f"{path}: a recipe is a set of `key: value` lines, with `model`, `data` and `stages`.")
+            recipe = cls(**{str(key): value for key, value in settings.items()})
+            recipe.path = path
+        for override in overrides:
+            recipe._apply(override)
+        return recipe
+
+    def default_folder(self) -> Path:
+        """`runs/` plus the recipe's name and overrides. `steps` is left out, so that raising it extends a run."""
+        changes = sorted(text for keys, text in self.overrides.items() if keys[-1] != "steps")
+        name = "-".join([self.path.stem if self.path else "run", *changes])
+        safe = re.sub(r"[^\w.=-]+", "_", name)[:80]
+        return Path("runs", name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}")
+
+    def validate(self, model: type[Model]) -> Model:
+        """The recipe as a domain's settings, or a `UserError` that names the first mistake."""
+        origin = Origin(self.path.parent if self.path else Path.cwd(), tuple(self.overrides.values()))
+        try:
+            return model.model_validate(self.settings, context=origin)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+        keys = (*error["loc"], *error.get("ctx", {}).get("keys", ()))
+        message = error["msg"]
+        if error["type"] == "missing":
+            message = "this key is required. Add it."
+        elif error["type"] != "mistake":
+            message = f"{message[0].lower()}{message[1:]}, but got {error['input']!r}."
+        raise UserError(": ".join(filter(None, [self._place(keys), self._dotted(keys), message])))
+
+    def _apply(self, override: str) -> None:
+        dotted, equals, text = override.partition("=")
+        if not equals or not dotted:
+            raise UserError(f"'{override}': an override has the form KEY=VALUE, such as seed=1 or rl.steps=10.")
+        keys: list[str | int] = [*dotted.split(".")]
+        stages = self.settings.get("stages")
+        if isinstance(stages, list) and len(keys) > 1:
+            for index, entry in enumerate(stages):
+                if stage_name(stages, index) == keys[0] and isinstance(entry, str | dict):
+                    stages[index] = {entry: {}} if isinstance(entry, str) else entry
+                    keys[:1] = ["stages", index, next(iter(stages[index]))]
+                    break
+        node: Any = self.settings
+        for key, below in zip(keys, [*keys[1:], None], strict=True):
+            if isinstance(node, list):
+                if not str(key).isdecimal() or int(key) >= len(node):
+                    raise UserError(f"'{override}': '{key}' should be a position in a list of {len(node)}, from 0.")
+                key = int(key)
+            elif below is not None and node.get(key) is None:
+                node[key] = {}
+            if below is None:
+                node[key] = _value(text)
+            elif not isinstance(node[key], dict | list):
+                node[key] = {"train" if key == "data" else "name": node[key]}
+            node = node[key]
+        self.overrides[tuple(keys)] = override
+
+    def _dotted(self, keys: Keys) -> str:
+        """Keys as an override would spell them."""
+        if len(keys) > 2 and keys[0] == "stages" and isinstance(keys[1], int):
+            keys = (stage_name(self.settings["stages"], keys[1]), *keys[3:])
+        return ".".join(map(str, keys))
+
+    def _place(self, keys: Keys) -> str:
+        """The override, or else the file and line, that `keys` came from."""
+        lines = _lines(self.path, keys) if self.path else []
+        for target, override in self.overrides.items():
+            if keys[: len(target)] == target or (len(lines) < len(keys) and target[: len(keys)] == keys):
+                return f"'{override}'"
+        return f"{self.path}, line {lines[-1]}" if lines else str(self.path or "recipe")
+
+
+def _find(path: Path) -> Path:
+    built_in = {file.stem: file for file in BUILT_IN.glob("*.yaml")}
+    if path.is_file():
+        return path
+    if str(path) in built_in:
+        return built_in[str(path)]
+    nearby = [str(file) for file in path.parent.glob("*.y*ml")]
+    raise UserError(f"{path}: no such recipe file or built-in recipe. {suggest(str(path), [*nearby, *built_in])}")
+
+
+def _plain(value: Any) -> Any:
+    """A copy of the containers, so that overrides never reach the caller's objects or a YAML anchor's other uses."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def _value(text: str) -> Any:
+    """An override's value: a YAML number, flag, quoted text, list or mapping, and otherwise the text as typed."""
+    if text.startswith(("[", "'", '"')) or re.match(r"\{(\}|[^{}]*: )", text):
+        return parse_yaml(text, f"'{text}'")
+    return parse_yaml(text, f"'{text}'") if re.fullmatch(r"[-+]?[\w.][\w.+-]*", text) else text
+
+
+def _lines(path: Path, keys: Keys) -> list[int]:
+    """The line of each of `keys` in turn, as far down as the file has them."""
+    node, lines = YAML(typ="safe", pure=True).compose(path.read_bytes()), []
+    for key in keys:
+        if isinstance(node, MappingNode) and (pairs := [pair for pair in node.value if pair[0].value == str(key)]):
+            label, node = pairs[0]
+        elif isinstance(node, SequenceNode) and isinstance(key, int) and key < len(node.value):
+            label = node = node.value[key]
+        else:
+            break
+        lines.append(label.start_mark.line + 1)
+    return lines
