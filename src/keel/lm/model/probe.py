@@ -1,10 +1,12 @@
 """Finding out, from a model's config and by trying it, which shortcuts give exactly its own results."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from keel.errors import describe
 from keel.lm.model import attention
@@ -68,10 +70,11 @@ def adopt_tree_attention(model: Any) -> int | str:
         return "its attention cannot be replaced"
     tree, seen = pack(SEQUENCES), _Observer()
     try:
-        model.set_attn_implementation("eager")
-        expected = model.base_model(input_ids=torch.tensor(SEQUENCES, device=model.device), use_cache=False)[0]
-        model.set_attn_implementation(attention.NAME)
-        hidden = run_tree(model, torch.from_numpy(tree.tokens), attention.Plan(tree.spans, model.device, seen))
+        with _in_fp32(model):
+            model.set_attn_implementation("eager")
+            expected = model.base_model(input_ids=torch.tensor(SEQUENCES, device=model.device), use_cache=False)[0]
+            model.set_attn_implementation(attention.NAME)
+            hidden = run_tree(model, torch.from_numpy(tree.tokens), attention.Plan(tree.spans, model.device, seen))
         # The sequences are too short to show a window, so each layer must be seen to ask for the config's.
         if seen.windows != [window if kind == "sliding_attention" else None for kind in kinds]:
             obstacle = "its layers do not attend as its config says"
@@ -93,8 +96,26 @@ def run_tree(model: Any, tokens: Tensor, plan: attention.Plan) -> Tensor:
     return hidden
 
 
+@contextmanager
+def _in_fp32(model: nn.Module) -> Iterator[None]:
+    """Widen each module's weights while it runs. In bf16, rounding alone differs by more than a leak would."""
+    narrow = {weight: weight.data for weight in model.parameters()}
+
+    def widen(module: nn.Module, *_: Any) -> None:
+        for weight in module.parameters(recurse=False):
+            weight.data = weight.data.float()
+
+    def restore(module: nn.Module, *_: Any) -> None:
+        for weight in module.parameters(recurse=False):
+            weight.data = narrow[weight]
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_pre_hook(widen))
+            hooks.enter_context(module.register_forward_hook(restore, always_call=True))
+        yield
+
+
 def _agree(actual: Tensor, expected: Tensor) -> bool:
-    tolerance = 1e-4 if actual.dtype == torch.float32 else 5e-2
-    return actual.shape == expected.shape and bool(
-        (actual - expected).float().norm() <= tolerance * expected.float().norm()
-    )
+    error, size = (actual - expected).float().norm(), expected.float().norm()
+    return bool(error <= 2e-4 * size)
