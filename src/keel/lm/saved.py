@@ -17,12 +17,12 @@ PROMPTING = "keel.json"
 
 def save_model(folder: Path, setup: Setup, card: ModelCard, masters: Mapping[str, Tensor]) -> None:
     """A plain Hugging Face folder in fp32, with adapters merged, that decodes as keel's evaluation does."""
-    model = load_model(setup.model, torch.float32)
+    model = load_model(setup.model, torch.float32 if setup.lora else "auto")  # all of whose weights are replaced
     adapted = attach_lora(model, setup.lora, 0) if setup.lora else None
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             weight.data = masters[f"model.{name}"].cpu()
-    model = adapted.merge_and_unload() if adapted else model
+    model = adapted.merge_and_unload() if adapted else model.float()
     tokenizer, stop_ids = card.chat.tokenizer, card.chat.stop_ids
     model.generation_config = GenerationConfig(
         do_sample=False,

@@ -1,5 +1,7 @@
 """Choosing tokens from logits."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,9 +17,10 @@ def sample(logits: Tensor, rows: Tensor, temperatures: Tensor, uniforms: Tensor)
     At temperature 0 it takes the likeliest token, and gives its log-prob at temperature 1.
     """
     greedy = temperatures == 0
-    scaled = logits.index_select(0, rows).float().div_(temperatures.masked_fill(greedy, 1)[:, None])
-    scaled -= scaled.amax(1, keepdim=True)
-    weights = scaled.exp()
+    scaled = logits.index_select(0, rows).float()
+    # In base 2, because torch's `exp2` is three times as fast as its `exp` on some processors.
+    scaled.sub_(scaled.amax(1, keepdim=True)).div_(temperatures.masked_fill(greedy, 1)[:, None] * math.log(2))
+    weights = scaled.exp2()
     if spare := -weights.shape[1] % BLOCK:
         weights = F.pad(weights, (0, spare))
     weights = weights.unflatten(1, (-1, BLOCK))
@@ -26,7 +29,7 @@ def sample(logits: Tensor, rows: Tensor, temperatures: Tensor, uniforms: Tensor)
     tokens = block * BLOCK + _invert(weights[every, block], within)[0]
     if greedy.any():
         tokens = torch.where(greedy, scaled.argmax(1), tokens)
-    return tokens, scaled[every, tokens.clamp(max=scaled.shape[1] - 1)] - sums.sum(1).log()
+    return tokens, scaled[every, tokens.clamp(max=scaled.shape[1] - 1)] * math.log(2) - sums.sum(1).log()
 
 
 def _invert(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,8 @@ from keel.lm.learner.microbatches import inputs
 from keel.lm.model.network import Network
 from keel.lm.records import Episode
 
-# Logits exist for at most this many (token, vocabulary entry) pairs at a time.
-CHUNK_LOGITS = 1 << 24
+# In (token, vocabulary entry) pairs: the size of one product, and of one softmax, which should fit the CPU's cache.
+CHUNK_LOGITS, CPU_BLOCK_LOGITS = 1 << 25, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,22 @@ def read(
     on_device = partial(torch.as_tensor, device=network.device)
     features = features.index_select(0, on_device(positions))
 
-    def chunk(features: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
-        logits = network.logits(features).float()
-        table = (logits if temperature == 1 else logits / temperature).log_softmax(1)
-        return table[rows, targets], -(table.exp() * table).sum(1) if "entropy" in needs else None
+    vocabulary, sorted_rows = network.model.config.get_text_config().vocab_size, rows[order]
+    size = max(CHUNK_LOGITS // vocabulary, 1)
+    block = max(CPU_BLOCK_LOGITS // vocabulary, 1) if network.device.type == "cpu" else size
 
-    size, results = max(CHUNK_LOGITS // network.model.config.get_text_config().vocab_size, 1), []
-    for number, piece in enumerate(features.split(size)):
-        chosen = order[rows[order] // size == number]
-        arguments = (piece, on_device(rows[chosen] - number * size), on_device(targets[chosen]))
-        results.append(checkpoint(chunk, *arguments, use_reentrant=False) if recompute else chunk(*arguments))
+    def chunk(features: Tensor, first: int) -> list[tuple[Tensor, Tensor]]:
+        results = []
+        for logits in network.logits(features).split(block):
+            chosen = order[slice(*np.searchsorted(sorted_rows, [first, first + len(logits)]))]
+            table = (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(1)
+            entropy = -(table.exp() * table).sum(1) if "entropy" in needs else table.new_empty(0)
+            results.append((table[on_device(rows[chosen] - first), on_device(targets[chosen])], entropy))
+            first += len(logits)
+        return results
+
+    run = partial(checkpoint, chunk, use_reentrant=False) if recompute else chunk
+    results = [result for number, piece in enumerate(features.split(size)) for result in run(piece, number * size)]
     at = on_device(rows)
     columns = (
         torch.cat([logprobs for logprobs, _ in results])[on_device(np.argsort(order))],

@@ -16,7 +16,8 @@ class Weights:
         self.masters: dict[str, Tensor] = {}
         self.network = Network(blueprint, self.masters)
         for name, weight in self.network.trainable().items():
-            weight.register_post_accumulate_grad_hook(partial(_hand_over, self.masters[name]))
+            master = self.masters[name]
+            weight.register_post_accumulate_grad_hook(partial(_hand_over, master, torch.empty_like(master)))
 
     @property
     def current(self) -> dict[str, Tensor]:
@@ -34,7 +35,8 @@ class Weights:
 
 
 @torch.no_grad()
-def _hand_over(master: Tensor, weight: Tensor) -> None:
+def _hand_over(master: Tensor, room: Tensor, weight: Tensor) -> None:
+    """Every update's gradient goes to the same `room`, which keeps the heap from fragmenting."""
     assert weight.grad is not None
-    master.grad = weight.grad.float().contiguous() if master.grad is None else master.grad.add_(weight.grad)
+    master.grad = room.copy_(weight.grad) if master.grad is None else room.add_(weight.grad)
     weight.grad = None

@@ -7,7 +7,7 @@ from keel.lm.recipe import Memory
 
 RUNTIME_BYTES = 600 << 20
 # Past this size a micro-batch is no faster per token, so a larger one would only take memory.
-EFFICIENT_TOKENS = {"cpu": 1024}
+EFFICIENT_TOKENS = {"cpu": 512}
 EFFICIENT_ELSEWHERE = 16384
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -30,7 +30,7 @@ def _reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def load_model(name: str, dtype: torch.dtype) -> Any:
+def load_model(name: str, dtype: torch.dtype | Literal["auto"]) -> Any:
     """The model on the CPU. It stays in evaluation mode for good, so sampling and training see no dropout."""
     with _reading(name):
         model, report = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, output_loading_info=True)

@@ -1,5 +1,7 @@
 """Every choice that depends on the machine: device, precision, memory, and the kernels for matrix products."""
 
+import ctypes
+import os
 import platform
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from keel.errors import UserError
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = 1, -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -45,6 +48,17 @@ def memory_bytes(device: torch.device) -> int:
     with suppress(OSError, ValueError):  # a container's limit
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+def avoid_page_faults(device: torch.device) -> None:
+    """Put large tensors on huge pages, and have glibc reuse small ones' memory. Faults otherwise take a third of a step.
+
+    torch reads its variable when it first allocates. Fast bins go, as their scraps keep freed tensors from merging.
+    """
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        for setting, value in ((M_MMAP_THRESHOLD, 1 << 25), (M_TRIM_THRESHOLD, 1 << 30), (M_MXFAST, 0)):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def _has_onednn(device: torch.device) -> bool:
@@ -83,10 +97,14 @@ class Product:
 
     def __init__(self, layer: nn.Linear | Conv1D) -> None:
         self._layer, self._transposed = layer, isinstance(layer, Conv1D)
+        self._packing = False
         self._packed: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._packed is not None and not torch.is_grad_enabled():
+        if self._packing and not torch.is_grad_enabled():
+            if self._packed is None:
+                self._packed = torch.ops.mkldnn._reorder_linear_weight(self._weight.detach().contiguous(), 32)
+                self._bias = self._layer.bias
             return _onednn(x, self._packed, self._bias)
         if self._weight.dtype == torch.float32:
             return _Linear.apply(x, self._weight, self._layer.bias)  # type: ignore[no-any-return]
@@ -97,12 +115,10 @@ class Product:
         return self._layer.weight.T if self._transposed else self._layer.weight
 
     def pack(self) -> None:
-        if self._packed is None:
-            self._bias = self._layer.bias
-            self._packed = torch.ops.mkldnn._reorder_linear_weight(self._weight.detach().contiguous(), 32)
+        self._packing = True
 
     def unpack(self) -> None:
-        self._packed = None
+        self._packing, self._packed = False, None
 
 
 def tune_products(model: nn.Module, device: torch.device, dtype: torch.dtype) -> list[Product]:

@@ -19,6 +19,8 @@ from keel.lm.model.attention import Plan
 from keel.lm.model.files import load_model
 from keel.lm.model.tree import pack
 
+COMMON_TOKENS = 1024
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -52,6 +54,7 @@ class Network(nn.Module):
         super().__init__()
         self.blueprint, self.device = blueprint, torch.device(blueprint.device)
         self.dtype = hardware.PRECISIONS[blueprint.precision]
+        hardware.avoid_page_faults(self.device)
         exact = originals is not None and not blueprint.lora
         self.model = load_model(blueprint.model, torch.float32 if exact else self.dtype).to(self.device)
         self.ending = probe.find_ending(self.model)
@@ -114,7 +117,18 @@ class Network(nn.Module):
         return self(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0].flatten(0, 1), rows
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.ending(self.model.get_output_embeddings()(features)) if self.ending else features
+        """[tokens, vocabulary], up to a constant in each row.
+
+        bf16 rounds a logit near 25 to a multiple of 1/8, and one of GPT-2's near -100 to 1/2. So the product subtracts
+        the best logit among the commonest tokens before it rounds, which leaves the likely ones near 0.
+        """
+        if self.ending is None:
+            return features
+        head = self.model.get_output_embeddings()
+        if self.dtype == torch.float32 or self.ending.cap or head.bias is not None:
+            return self.ending(head(features).float())
+        best = nn.functional.linear(features.detach(), head.weight[:COMMON_TOKENS].detach()).amax(1, keepdim=True)
+        return self.ending(torch.addmm(-best, features, head.weight.T))
 
     def values(self, features: Tensor) -> Tensor:
         return features.float() @ self.value_head[:-1] + self.value_head[-1]
