@@ -1,4 +1,4 @@
-"""The Python API, which the commands wrap. It joins a domain to the runner, and imports torch only once a recipe holds."""
+"""The Python API, which the commands wrap. It joins a domain to the runner, and imports torch once a recipe holds."""
 
 from __future__ import annotations
 

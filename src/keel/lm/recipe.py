@@ -9,6 +9,7 @@ from pydantic import (
     Discriminator,
     Field,
     SerializationInfo,
+    SerializerFunctionWrapHandler,
     Tag,
     ValidationInfo,
     field_serializer,
@@ -21,7 +22,7 @@ from keel.errors import UserError, suggest
 from keel.lm import slots
 from keel.run import methods
 from keel.run.folder import Run
-from keel.run.parts import Named, as_list
+from keel.run.parts import Named, as_list, by_default
 from keel.run.settings import (
     BY_CONTENT,
     Checkpointing,
@@ -105,7 +106,7 @@ class Eval(Settings):
     temperature: NonNegative = 0
     max_tokens: Count = 256
     stop: Stops = Field(default_factory=list)
-    rollout: slots.Rollout = Field(default="single_turn")
+    rollout: slots.Rollout = by_default("single_turn")
 
 
 class Memory(Settings):
@@ -125,7 +126,7 @@ class Training(Stage):
     lr: NonNegative | None = None
     warmup: Annotated[int, Field(ge=0)] = 0
     max_grad_norm: Positive = 1.0
-    optimizer: slots.Optimizer = Field(default="adamw")
+    optimizer: slots.Optimizer = by_default("adamw")
 
     base_lr: ClassVar[float]
     """The default `lr` for a model of width 576 or less. Wider ones get less, in proportion."""
@@ -155,8 +156,8 @@ class RL(Training):
     kl: NonNegative = 0
     models: dict[str, Model] = Field(default_factory=dict)
 
-    curriculum: slots.Curriculum = Field(default="shuffled")
-    rollout: slots.Rollout = Field(default="single_turn")
+    curriculum: slots.Curriculum = by_default("shuffled")
+    rollout: slots.Rollout = by_default("single_turn")
     reward: Rewards | None = None
     shaping: Annotated[list[slots.Shaping], BeforeValidator(as_list)] = Field(default_factory=list)
     filter: Annotated[list[slots.Filter], BeforeValidator(as_list)] = Field(default_factory=list)
@@ -166,7 +167,7 @@ class RL(Training):
     compose: slots.Composer
     objective: Annotated[list[slots.Objective], BeforeValidator(as_list), Field(min_length=1)]
     reduction: Literal["token_mean", "episode_mean", "episode_sum", "constant"]
-    engine: slots.Engine = Field(default="local")
+    engine: slots.Engine = by_default("local")
 
     advice: ClassVar = (
         Training.advice
@@ -241,6 +242,11 @@ class Setup(Settings):
         return self.model_copy(
             update={"eval": self.eval.model_copy(update={"reward": self.eval.reward or self.default_reward})}
         )
+
+    @field_serializer("device", "memory", mode="wrap")
+    def _machine(self, value: Any, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        # A run may go on under another machine's settings.
+        return None if info.context == BY_CONTENT else dump(value)
 
     @field_serializer("model")
     def _model(self, model: str, info: SerializationInfo) -> str:

@@ -95,7 +95,7 @@ class LanguageSession(Examination):
             progress.note(note)
 
     def _rate(self, stage: Training) -> float:
-        """The best rate falls in proportion to width (Yang et al. 2022, arXiv 2203.03466). LoRA takes ten times more."""
+        """The best rate falls in proportion to width (Yang et al. 2022, arXiv 2203.03466). LoRA takes ten times it."""
         scaled = stage.base_lr * min(1, NARROW / self.card.text.hidden_size) * (10 if self.setup.lora else 1)
         return float(f"{scaled:.2g}") if stage.lr is None else stage.lr
 

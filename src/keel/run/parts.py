@@ -19,6 +19,7 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import (
     ConfigDict,
+    Field,
     SerializationInfo,
     TypeAdapter,
     ValidationError,
@@ -219,6 +220,11 @@ class Part(Named):
             if hasattr(target, hook):
                 setattr(bound, hook, getattr(target, hook))
         return bound
+
+
+def by_default(name: str) -> Any:
+    """A slot's default, which is validated like a name in a recipe."""
+    return Field(default=name)
 
 
 def as_list(value: Any) -> Any:

@@ -4,11 +4,13 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from io import StringIO
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from keel.errors import UserError, suggest
@@ -49,7 +51,7 @@ class Recipe:
         self.overrides: dict[Keys, str] = {}
 
     @classmethod
-    def read(cls, source: "str | Path | Mapping[str, Any] | Recipe", overrides: Iterable[str] = ()) -> Self:
+    def read(cls, source: "str | PathLike[str] | Mapping[str, Any] | Recipe", overrides: Iterable[str] = ()) -> Self:
         """A recipe from a file, a built-in name, a mapping or another recipe, with `KEY=VALUE` overrides applied."""
         if isinstance(source, Recipe):
             recipe = cls(**source.settings)

@@ -150,17 +150,18 @@ class Runner:
         for stage in self._recipe.stages[at.stage :]:
             await self._steps(stage, saved)
             result = await self._evaluate(stage, f"after-{stage.name}")
-            paired = result and at.latest and at.latest["tasks"] == result.tasks
-            gain = paired_gain(at.latest["scores"], result.scores) if paired and result and at.latest else None
+            gain = None
+            if result and at.latest and at.latest["tasks"] == result.tasks:
+                gain = paired_gain(at.latest["scores"], result.scores)
             at.stages.append(
                 {"name": stage.name, "seconds": at.seconds, "eval": result and result.summary(), "gain": gain}
             )
-            at.stage, at.step, at.seconds, at.latest = at.stage + 1, 0, 0, result and asdict(result)
+            at.stage, at.step, at.seconds, at.latest = at.stage + 1, 0, 0, asdict(result) if result else None
             self._summarise("running")
         with replacing(self._run.path / "model") as draft:
             await compute(session.save, draft)
         after = await session.evaluate(None, "after")
-        self._summarise("finished", after and after.summary())
+        self._summarise("finished", after.summary() if after else None)
 
     async def _steps(self, stage: Stage, saved: dict[str, Any]) -> None:
         at, saved_at = self._at, time.monotonic()

@@ -26,7 +26,7 @@ class WorkerError(Exception):
 class Worker:
     """Calls the methods of `build(*arguments)`, one at a time.
 
-    When its process is gone, the next call starts another. Without `restart`, for an object whose state matters, it fails.
+    When its process is gone, the next call starts another, or fails if `restart` is off because the state matters.
     """
 
     def __init__(self, build: Callable[..., Any], *arguments: Any, restart: bool = True) -> None:
@@ -57,7 +57,7 @@ class Worker:
             return await self._exchange((method, arguments, timeout), timeout)
 
     async def _exchange(self, request: Any, timeout: float | None) -> Any:
-        assert self._process and self._process.stdin and self._process.stdout
+        assert self._process and self._process.stdin and self._process.stdout  # noqa: PT018
         message = _frame(request)
         try:
             async with asyncio.timeout(timeout):

@@ -55,7 +55,7 @@ def workbook(path: Path, expected: Collection[str], sheet: str | None) -> Table:
         with path.open("rb") as file:
             grids = {}
             for page in load_workbook(file, read_only=True, data_only=True).worksheets:
-                page.reset_dimensions()  # type: ignore[union-attr]  # some writers record a wrong size
+                page.reset_dimensions()  # some writers record a wrong size
                 grids[page.title] = [[_shown(cell) for cell in row] for row in page.iter_rows()]
     except Exception as error:
         raise UserError(f"{path} is not a readable XLSX file ({describe(error)}). Save it again.") from None

@@ -34,7 +34,7 @@ class Front:
             raise ValueError("a request needs at least one token of context, and room for one more")
         id = next(self._ids)
         self._arrivals.append((id, request))
-        result = self._open[id] = asyncio.get_running_loop().create_future()
+        result = self._open[id] = asyncio.Future[Completion]()
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._run())
         return await result
@@ -71,7 +71,7 @@ class _Local(Front):
     def __init__(self, setup: EngineSetup) -> None:
         network = setup.network.snapshot() if setup.overlapped else setup.network
         self._scheduler = Scheduler(network, setup.chat, setup.cache_tokens)
-        super().__init__(partial(compute, self._scheduler.advance))
+        super().__init__(lambda arrivals, dropped: compute(self._scheduler.advance, arrivals, dropped))
 
     async def publish(self, weights: Mapping[str, Tensor], version: int) -> None:
         await compute(self._scheduler.publish, weights, version)

@@ -51,4 +51,4 @@ def assign(groups: list[Group], result: Any, label: str) -> None:
 
 
 def _size(entry: Any) -> int | None:
-    return len(entry) if isinstance(entry, Sized) and getattr(entry, "ndim", 1) else None
+    return len(entry) if isinstance(entry, Sized) and getattr(entry, "ndim", None) != 0 else None

@@ -91,8 +91,8 @@ class Stack:
                 column = sinks.view(shared, -1).repeat(1, self.width).expand(self.count, -1, -1)[..., None]
                 scores = torch.cat([scores, column], -1)
             mixed = scores.softmax(-1)[..., : self.depth].to(value.dtype) @ value
-        mixed = mixed.unflatten(2, (self.width, -1)).transpose(1, 2).reshape(self.count * self.width, heads, -1)
-        return mixed if len(self.real) == len(mixed) else mixed.index_select(0, self.real)
+        rows: Tensor = mixed.unflatten(2, (self.width, -1)).transpose(1, 2).reshape(self.count * self.width, heads, -1)
+        return rows if len(self.real) == len(rows) else rows.index_select(0, self.real)
 
 
 def _stacks(every: list[Tile]) -> Iterator[list[Tile]]:
@@ -181,8 +181,9 @@ def tree_attention(
         s_aux,
         Scoring(scaling, sliding_window, softcap),
     )
-    output = _Recomputed.apply(*arguments, keel_plan) if torch.is_grad_enabled() else keel_plan.attend(*arguments)
-    return output.unsqueeze(0), None
+    if torch.is_grad_enabled():
+        return _Recomputed.apply(*arguments, keel_plan)[None], None  # type: ignore[no-untyped-call]
+    return keel_plan.attend(*arguments)[None], None
 
 
 AttentionInterface.register(NAME, tree_attention)

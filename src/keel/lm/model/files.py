@@ -33,7 +33,8 @@ def _reading(name: str) -> Iterator[None]:
 def load_model(name: str, dtype: torch.dtype | Literal["auto"]) -> Any:
     """The model on the CPU. It stays in evaluation mode for good, so sampling and training see no dropout."""
     with _reading(name):
-        model, report = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+        loaded: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"model: '{name}' lacks weights such as {missing[0]}. Give a trained causal language model.")
     return model.eval()

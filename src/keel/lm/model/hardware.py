@@ -51,7 +51,7 @@ def memory_bytes(device: torch.device) -> int:
 
 
 def avoid_page_faults(device: torch.device) -> None:
-    """Put large tensors on huge pages, and have glibc reuse small ones' memory. Faults otherwise take a third of a step.
+    """Put large tensors on huge pages, and have glibc reuse small ones' memory. Faults can take a third of a step.
 
     torch reads its variable when it first allocates. Fast bins go, as their scraps keep freed tensors from merging.
     """
@@ -107,7 +107,7 @@ class Product:
                 self._bias = self._layer.bias
             return _onednn(x, self._packed, self._bias)
         if self._weight.dtype == torch.float32:
-            return _Linear.apply(x, self._weight, self._layer.bias)  # type: ignore[no-any-return]
+            return _Linear.apply(x, self._weight, self._layer.bias)  # type: ignore[no-any-return, no-untyped-call]
         return nn.functional.linear(x, self._weight, self._layer.bias)
 
     @property

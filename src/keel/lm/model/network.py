@@ -138,7 +138,7 @@ class Network(nn.Module):
         """Activation checkpointing. `transformers`' own switch acts only in training mode, which turns dropout on."""
         layers = [layer for layer in self.model.modules() if enabled and isinstance(layer, GradientCheckpointingLayer)]
         for layer in layers:
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)  # type: ignore[method-assign]
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
         try:
             yield
         finally:

@@ -45,7 +45,7 @@ class Packed:
 def pack(sequences: Sequence[Sequence[int]]) -> Packed:
     previous = path = np.empty(0, np.int64)
     pieces, spans, paths, size = [], [], [path] * len(sequences), 0
-    for index in sorted(range(len(sequences)), key=lambda index: sequences[index]):
+    for index in sorted(range(len(sequences)), key=lambda index: list(sequences[index])):
         tokens = np.asarray(sequences[index], np.int64)
         shared = shared_length(previous, tokens)
         path = paths[index] = np.concatenate([path[:shared], np.arange(size, size + len(tokens) - shared)])

@@ -13,7 +13,7 @@ from keel.tables import as_text
 
 
 def reply(completion: str) -> str:
-    """The completion after its thinking block, whose opening tag may be in the prompt. An unclosed one leaves nothing."""
+    """The completion after its thinking block, whose opening tag may be in the prompt. An open one leaves nothing."""
     text = completion.rpartition("</think>")[2].strip()
     return "" if text.startswith("<think>") else text
 

@@ -56,7 +56,8 @@ class Supply:
         if 2 * len(failures) > len(self._recent):
             task, first = failures[0]
             raise UserError(
-                f"{len(failures)} of the last {len(self._recent)} rollouts failed. The first, on {task.id}: {describe(first)}"
+                f"{len(failures)} of the last {len(self._recent)} rollouts failed. "
+                f"The first, on {task.id}: {describe(first)}"
             ) from first
         return groups
 

@@ -1,6 +1,6 @@
 """The `rl` stage. This is the whole loop; every method is a choice of the parts that it calls.
 
-curriculum -> rollout -> reward -> shaping -> filter -> annotate -> advantage -> compose -> objective -> update -> publish
+curriculum > rollout > reward > shaping > filter > annotate > advantage > compose > objective > update > publish
 """
 
 from collections.abc import Sequence

@@ -39,7 +39,9 @@ def expected_columns(data: Data) -> list[str]:
 def settle(table: Table, data: Data, split_by: bool) -> Data:
     """`data` with the columns that it leaves out chosen from the table, and all of them checked."""
     prompt = data.prompt or next((name for name in PROMPT_COLUMNS if name in table.columns), "prompt")
-    found = {key: key for key in ("answer", "completion") if key in table.columns and not getattr(data, key)}
+    found: dict[str, str] = {
+        key: key for key in ("answer", "completion") if key in table.columns and not getattr(data, key)
+    }
     data = data.model_copy(update={"prompt": prompt, **found})
     for key in ("prompt", "answer", "completion", *(["split_by"] if split_by else [])):
         for column in fields(getattr(data, key)) if getattr(data, key) else ():
