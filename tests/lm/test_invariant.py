@@ -117,6 +117,16 @@ def test_bf16_takes_the_fast_path_and_stays_near_fp32(models, kind, lora):
     assert (torch.tensor([logprob for turn in turns for logprob in turn.logprobs]) - expected).abs().mean() < 0.08
 
 
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma2", "gpt2"])
+def test_bf16_gradients_point_the_way_of_fp32s(models, kind):
+    batch, flat = tiny.batch([tiny.episode(context, [70, 71, 72, 73]) for context in CONTEXTS]), []
+    for precision in ("fp32", "bf16"):
+        weights = Weights(Blueprint(models(kind), precision=precision))
+        tiny.learner(weights, tokens=30).accumulate(batch, tiny.loss("likelihood"))
+        flat.append(torch.cat([gradient.flatten() for gradient in tiny.gradients(weights).values()]))
+    assert (flat[1] - flat[0]).norm() < 0.08 * flat[0].norm()
+
+
 @torch.no_grad()
 def test_a_prompt_longer_than_a_tile_of_attention(models):
     context = torch.randint(3, 250, [700], generator=torch.Generator().manual_seed(0)).tolist()

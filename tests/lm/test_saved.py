@@ -28,9 +28,12 @@ def trained(recipe):
 @pytest.mark.parametrize(("kind", "lora"), [("llama", None), ("llama", 4), ("gpt2", 4), ("qwen3_5_text", None)])
 def test_plain_transformers_gives_keels_greedy_answers(trained, models, kind, lora):
     run = trained(model=models(kind), lora=lora)
-    live = pyarrow.parquet.read_table(run.path / "episodes/eval.after-rl.parquet")["completion"].to_pylist()
+    before, live = (
+        pyarrow.parquet.read_table(run.path / f"episodes/eval.{when}.parquet")["completion"].to_pylist()
+        for when in ("before", "after-rl")
+    )
     chats = [[{"role": "system", "content": "S"}, {"role": "user", "content": f"Q: {q}"}] for q in QUESTIONS]
-    assert tiny.plain_answers(keel.export(run, "exported"), chats) == live != tiny.plain_answers(models(kind), chats)
+    assert tiny.plain_answers(keel.export(run, "exported"), chats) == live != before
     assert keel.load("exported", precision="fp32").answer_all(QUESTIONS) == live
     assert keel.load(run, precision="fp32").act({"prompt": "x"}) == live[2]
 

@@ -16,6 +16,9 @@ from keel.lm.records import Episode
 # In (token, vocabulary entry) pairs: the size of one product, and of one softmax, which should fit the CPU's cache.
 CHUNK_LOGITS, CPU_BLOCK_LOGITS = 1 << 25, 1 << 19
 
+# Calls a function, and keeps only its inputs for the backward pass.
+_forgetting = partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
+
 
 @dataclass(frozen=True)
 class Readout:
@@ -48,17 +51,17 @@ def read(
     size = max(CHUNK_LOGITS // vocabulary, 1)
     block = max(CPU_BLOCK_LOGITS // vocabulary, 1) if network.device.type == "cpu" else size
 
-    def chunk(features: Tensor, first: int) -> list[tuple[Tensor, Tensor]]:
-        results = []
-        for logits in network.logits(features).split(block):
-            chosen = order[slice(*np.searchsorted(sorted_rows, [first, first + len(logits)]))]
-            table = (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(1)
-            entropy = -(table.exp() * table).sum(1) if "entropy" in needs else table.new_empty(0)
-            results.append((table[on_device(rows[chosen] - first), on_device(targets[chosen])], entropy))
-            first += len(logits)
-        return results
+    def pick(logits: Tensor, first: int) -> tuple[Tensor, Tensor]:
+        chosen = order[slice(*np.searchsorted(sorted_rows, [first, first + len(logits)]))]
+        table = (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(1)
+        entropy = -(table.exp() * table).sum(1) if "entropy" in needs else table.new_empty(0)
+        return table[on_device(rows[chosen] - first), on_device(targets[chosen])], entropy
 
-    run = partial(checkpoint, chunk, use_reentrant=False) if recompute else chunk
+    def chunk(features: Tensor, first: int) -> list[tuple[Tensor, Tensor]]:
+        blocks = enumerate(network.logits(features).split(block))
+        return [_forgetting(pick, logits, first + number * block) for number, logits in blocks]
+
+    run = partial(_forgetting, chunk) if recompute else chunk
     results = [result for number, piece in enumerate(features.split(size)) for result in run(piece, number * size)]
     at = on_device(rows)
     columns = (

@@ -82,10 +82,13 @@ class Stack:
         query = query.view(folded).transpose(1, 2).flatten(2, 3)
         key, value = (x.view(self.count, self.depth, shared, -1).transpose(1, 2) for x in (key, value))
         mask = self._mask(scoring.window, heads // shared, query.dtype)
-        if scoring.cap is None and sinks is None:
+        # On the CPU, the fused kernel's backward pass in bf16 takes three times as long as plain products do.
+        slow = query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16
+        if scoring.cap is None and sinks is None and not slow:
             mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale)
         else:
-            scores = (query @ key.mT).float() * (scoring.scale or query.shape[-1] ** -0.5)
+            scores = query @ key.mT
+            scores = (scores if slow else scores.float()) * (scoring.scale or query.shape[-1] ** -0.5)
             scores = ((scores / scoring.cap).tanh() * scoring.cap if scoring.cap else scores) + mask
             if sinks is not None:
                 column = sinks.view(shared, -1).repeat(1, self.width).expand(self.count, -1, -1)[..., None]

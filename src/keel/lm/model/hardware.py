@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from keel.errors import UserError
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
-M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = 1, -1, -3
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4
 
 
 def choose_device(name: str) -> torch.device:
@@ -51,13 +51,13 @@ def memory_bytes(device: torch.device) -> int:
 
 
 def avoid_page_faults(device: torch.device) -> None:
-    """Put large tensors on huge pages, and have glibc reuse small ones' memory. Faults can take a third of a step.
+    """Put large tensors on huge pages, and have glibc reuse freed memory. Faults can take a third of a step.
 
     torch reads its variable when it first allocates. Fast bins go, as their scraps keep freed tensors from merging.
     """
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        for setting, value in ((M_MMAP_THRESHOLD, 1 << 25), (M_TRIM_THRESHOLD, 1 << 30), (M_MXFAST, 0)):
+        for setting, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 1 << 30), (M_MXFAST, 0)):
             ctypes.CDLL(None).mallopt(setting, value)
 
 
