@@ -1,6 +1,6 @@
 """keel and TRL on the same GRPO steps, one after the other, each in a fresh process.
 
-    python benchmarks/side_by_side.py DATA [--workloads math labels] [--steps 3]
+    python benchmarks/side_by_side.py DATA [--workloads math labels] [--steps 2]
 
 DATA holds gsm8k/train.jsonl, banking77/train.csv and banking77/categories.json. Run it on an idle machine.
 """
@@ -40,43 +40,54 @@ PEERS = {
 
 @dataclass(frozen=True)
 class Result:
-    """Means over the steps after the first, and the process's peak memory from start to end."""
+    """The steps after the first, and the process's peak memory from start to end."""
 
-    seconds: float
-    sampled: float
-    trained: float
+    steps: list[dict[str, float]]
     gigabytes: float
+
+    def mean(self, key: str) -> float:
+        return fmean(step[key] for step in self.steps)
+
+
+def here(side: Side, workload: Workload) -> Result:
+    with TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        steps = side(workload, Path(folder, "run"))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Result(steps[1:], peak / 1e9)
 
 
 def measure(side: Side, workload: Workload) -> Result:
-    with TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        steps = side(workload, Path(folder, "run"))[1:]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Result(*(fmean(step[key] for step in steps) for key in ("seconds", "sampled", "trained")), peak / 1e9)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(here, side, workload).result()
+
+
+def compare(name: str, workload: Workload) -> None:
+    """keel runs before each peer, and all its runs count, so that both sides meet the machine's slow spells."""
+    runs = [(measure(keel_side.run, workload), measure(side, workload)) for _, side in PEERS[name]]
+    ours = Result([step for run, _ in runs for step in run.steps], max(run.gigabytes for run, _ in runs))
+    peers = {label: result for (label, _), (_, result) in zip(PEERS[name], runs, strict=True)}
+    for label, result in ({"keel": ours} | peers).items():
+        seconds, sampled, trained = map(result.mean, ("seconds", "sampled", "trained"))
+        times = [step["seconds"] for step in result.steps]
+        print(
+            f"| {name} | {label} | {seconds:.1f} ({min(times):.1f} to {max(times):.1f}) | {result.gigabytes:.1f} "
+            f"| {sampled:.0f} | {trained:.0f} | {sampled - trained:.0f} "
+            f"| {seconds / ours.mean('seconds'):.1f}x | {ours.gigabytes / result.gigabytes:.0%} |",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, which follow one to warm up")
-    parser.add_argument("--alone", action="store_true", help="leave TRL out")
+    parser.add_argument("--steps", type=int, default=2, help="timed steps, which follow one to warm up")
     options = parser.parse_args()
 
-    print("| Workload | Side | s/step | Peak GB | Sampled | Trained | Skipped | keel's speed | keel's memory |")
+    print("| Workload | Side | s/step (range) | Peak GB | Sampled | Trained | Skipped | keel's speed | keel's memory |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in options.workloads:
-        workload, ours = WORKLOADS[name](options.data, options.steps + 1), None
-        for label, side in [("keel", keel_side.run), *([] if options.alone else PEERS[name])]:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                got = process.submit(measure, side, workload).result()
-            ours = ours or got
-            print(
-                f"| {name} | {label} | {got.seconds:.1f} | {got.gigabytes:.1f} | {got.sampled:.0f} | {got.trained:.0f} "
-                f"| {got.sampled - got.trained:.0f} | {got.seconds / ours.seconds:.1f}x "
-                f"| {ours.gigabytes / got.gigabytes:.0%} |",
-                flush=True,
-            )
+        compare(name, WORKLOADS[name](options.data, options.steps + 1))
 
 
 if __name__ == "__main__":

@@ -53,10 +53,13 @@ def memory_bytes(device: torch.device) -> int:
 def avoid_page_faults(device: torch.device) -> None:
     """Put large tensors on huge pages, and have glibc reuse freed memory. Faults can take a third of a step.
 
-    torch reads its variable when it first allocates. Fast bins go, as their scraps keep freed tensors from merging.
+    Whatever is small and lasting keeps freed tensors from merging, so the heap would grow at each step. That is glibc's
+    fast bins, and the megabyte that oneDNN caches for each new shape. torch reads these variables on first use.
     """
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "128")
         for setting, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 1 << 30), (M_MXFAST, 0)):
             ctypes.CDLL(None).mallopt(setting, value)
 
