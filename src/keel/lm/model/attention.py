@@ -51,12 +51,12 @@ class Stack:
         self.real = torch.from_numpy(np.flatnonzero(np.arange(self.width) < query_counts[:, None])).to(device)
         self.queries, self.slots = self._queries[0].flatten(), self._keys[0].flatten()
         self.targets = self.queries[self.real]
-        self.masks: dict[tuple[int | None, int], Tensor] | None = None
+        self.masks: dict[tuple[int | None, int, torch.dtype], Tensor] | None = None
 
     def _mask(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
         """[tiles, 1, queries x repeats, keys]: 0 where a query sees a key, and minus infinity elsewhere."""
-        if self.masks is not None and (window, repeats) in self.masks:
-            return self.masks[window, repeats]
+        if self.masks is not None and (window, repeats, dtype) in self.masks:
+            return self.masks[window, repeats, dtype]
         _, position, span = self._queries[..., None]
         _, key_position, first, last = self._keys[:, :, None]
         sees = (key_position <= position) & (first <= span) & (span <= last) & self._real_keys[:, None]
@@ -66,7 +66,7 @@ class Stack:
             torch.full_like(sees, -torch.inf, dtype=dtype).masked_fill_(sees, 0).repeat_interleave(repeats, 1)[:, None]
         )
         if self.masks is not None:
-            self.masks[window, repeats] = mask
+            self.masks[window, repeats, dtype] = mask
         return mask
 
     def gather(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,24 +77,27 @@ class Stack:
 
         Query heads that share a key head are folded into the query dimension, so keys are never repeated.
         """
-        heads, shared = query.shape[1], key.shape[1]
+        heads, shared, dtype = query.shape[1], key.shape[1], query.dtype
         folded = (self.count, self.width, shared, heads // shared, -1)
         query = query.view(folded).transpose(1, 2).flatten(2, 3)
         key, value = (x.view(self.count, self.depth, shared, -1).transpose(1, 2) for x in (key, value))
+        # On the CPU the fused kernel is as fast in fp32, where its result hardly depends on the tiling, so that sampler
+        # and learner round alike. For the backward pass, plain products in bf16 are three times as fast.
+        narrow = query.is_cpu and query.requires_grad and dtype != torch.float32
+        if query.is_cpu and not narrow:
+            query, key, value = query.float(), key.float(), value.float()
         mask = self._mask(scoring.window, heads // shared, query.dtype)
-        # On the CPU, the fused kernel's backward pass in bf16 takes three times as long as plain products do.
-        slow = query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16
-        if scoring.cap is None and sinks is None and not slow:
+        if scoring.cap is None and sinks is None and not narrow:
             mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale)
         else:
             scores = query @ key.mT
-            scores = (scores if slow else scores.float()) * (scoring.scale or query.shape[-1] ** -0.5)
+            scores = (scores if narrow else scores.float()) * (scoring.scale or query.shape[-1] ** -0.5)
             scores = ((scores / scoring.cap).tanh() * scoring.cap if scoring.cap else scores) + mask
             if sinks is not None:
                 column = sinks.view(shared, -1).repeat(1, self.width).expand(self.count, -1, -1)[..., None]
                 scores = torch.cat([scores, column], -1)
             mixed = scores.softmax(-1)[..., : self.depth].to(value.dtype) @ value
-        rows: Tensor = mixed.unflatten(2, (self.width, -1)).transpose(1, 2).reshape(self.count * self.width, heads, -1)
+        rows: Tensor = mixed.to(dtype).unflatten(2, (self.width, -1)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
         return rows if len(self.real) == len(rows) else rows.index_select(0, self.real)
 
 
