@@ -10,5 +10,5 @@ data:
   system: "Reply with the one label that fits: card_arrival, change_pin, exchange_rate, request_refund, terminate_account"
 reward: exact
 stages:
-  - sft: {examples: 5, steps: 4}
-  - rl: {method: grpo, steps: 30, prompts: 8, samples: 8, max_tokens: 8, lr: 2e-5}
+  - sft: {examples: 20, prompts: 20, steps: 4}
+  - rl: {method: grpo, steps: 30, prompts: 12, samples: 8, max_tokens: 8}

@@ -5,5 +5,5 @@ data:
   system: Reply with the one word that labels the message.
 reward: exact
 stages:
-  - sft: {examples: 10, steps: 4}
-  - rl: {method: grpo, steps: 30, prompts: 8, samples: 8, max_tokens: 8, lr: 2e-5}
+  - sft: {examples: 25, prompts: 25, steps: 5}
+  - rl: {method: grpo, steps: 40, prompts: 12, samples: 8, max_tokens: 8}
