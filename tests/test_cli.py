@@ -42,6 +42,38 @@ def test_train_then_eval_then_export(command):
     assert json.loads(Path("out/keel.json").read_text())["system"] == "S"
 
 
+def test_eval_never_passes_trained_rows_off_as_held_out(command):
+    command("train", "tickets.yaml", "data.eval=null", "data.holdout=0.5", "sft.steps=1", "--out", "run")
+    assert command("eval", "run")[0] == 0
+    assert "Overlap: 3 of the 6 eval prompts" in command("eval", "run", "data.eval=train.csv")[2]
+    Path("train.csv").write_text("text,category\n" + "".join(f"q{number},007\n" for number in range(40)))
+    status, _, err = command("eval", "run", "data.holdout=0.9")
+    assert status == 2
+    assert "has changed since the run" in err
+
+
+def test_eval_follows_a_project_that_has_moved(command):
+    Path("old").mkdir()
+    Path("old/mine.py").write_text("async def half(completion):\n    print('noise')\n    return 0.5\n")
+    for name in ("tickets.yaml", "train.csv", "test.csv"):
+        Path(name).rename(f"old/{name}")
+    command("train", "old/tickets.yaml", "reward=mine.py:half", "sft.steps=1", "--out", "old/runs/a")
+    Path("old").rename("new")
+    assert lines(command("eval", "new/runs/a", "--json")[1])[0]["mean"] == 0.5
+
+
+def test_an_exception_in_a_users_part_names_its_line(command):
+    Path("mine.py").write_text("def advantage(groups):\n    return 1 / 0\n")
+    status, _, err = command("train", "tickets.yaml", "rl.advantage=mine.py:advantage", "sft.steps=1")
+    assert status == 2
+    assert err.endswith("mine.py, line 2: ZeroDivisionError: division by zero\n")
+
+
+def test_score_reads_a_completion_as_messages(command):
+    Path("said.jsonl").write_text('{"completion": [{"role": "assistant", "content": "a"}], "answer": "a"}')
+    assert command("score", "said.jsonl", "--reward", "exact")[1].startswith("1.000")
+
+
 def test_the_quickstart_takes_a_users_file(command, llama):
     Path("my-tasks.csv").write_text("prompt,answer\n" + "".join(f"q{number},a\n" for number in range(10)))
     status, out, _ = command("train", "quickstart", "data=my-tasks.csv", f"model={llama}", "rl.steps=1")
@@ -81,6 +113,7 @@ def test_methods(command):
         ("train tickets.yaml model=./nowhere", "neither a model's folder"),
         ("check tickets.yaml data.answer=label", "no column 'label'"),
         ("score train.csv --reward exact", "no column 'completion'"),
+        ("train tickets.yaml --out train.csv/run", "Not a directory"),
         ("eval .", "not a keel run"),
         ("export train.csv --to out", "not a keel run"),
         ("methods ppo2", "unknown method"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Mapping
 from os import PathLike
@@ -48,14 +49,16 @@ def evaluate(target: RecipeLike, *overrides: str, quiet: bool = False, **setting
 
     Keywords replace top-level keys of the recipe, as in `reward=my_function`.
     """
-    is_run = isinstance(target, str | PathLike) and Path(target).is_dir()
-    recipe = _run_as_recipe(_open(target), overrides, settings) if is_run else Recipe.read(target, overrides)  # type: ignore[arg-type]
+    run = _open(target) if isinstance(target, str | PathLike) and Path(target).is_dir() else None
+    recipe = _run_as_recipe(run, overrides, settings) if run else Recipe.read(target, overrides)
     recipe.settings |= settings
     setup = (recipe.validate(LanguageRecipe) if "stages" in recipe.settings else recipe.validate(Setup)).inherited()
 
     from keel.lm.session import Examination
 
     examination = Examination(setup, Progress(quiet))
+    if run:
+        examination.compare_with_training(run.read("trained.json")["questions"])
     for note in examination.sets.notes:
         examination.progress.note(note)
     if not examination.sets.held_out.tasks:
@@ -69,11 +72,10 @@ def _run_as_recipe(run: Run, overrides: tuple[str, ...], settings: Mapping[str, 
     """The run's recipe, with its trained model, and without what only training needs."""
     recipe = Recipe.read(run.path / "recipe.yaml")
     del recipe.settings["stages"]
-    recipe.settings |= {"model": str(run.model.resolve()), "lora": None, "reward": None}
-    reward = recipe.settings["eval"].pop("reward")
+    recipe.settings = run.relocated(recipe.settings) | {"model": str(run.model.resolve()), "lora": None, "reward": None}
+    if "reward" in settings or any(re.match("reward[=.]", override) for override in overrides):
+        del recipe.settings["eval"]["reward"]
     recipe = Recipe.read(recipe, overrides)
-    if not (recipe.settings["reward"] or "reward" in settings):
-        recipe.settings["eval"].setdefault("reward", reward)
     if isinstance(data := recipe.settings["data"], dict) and data.get("eval"):
         data |= {"train": None, "validation": None}
     return recipe

@@ -63,7 +63,7 @@ def test_a_bf16_model_is_saved_with_its_fp32_master_weights(trained, llama):
 
 def test_a_run_is_a_model_for_the_next(trained, recipe):
     first = trained()
-    second = keel.train(recipe({"model": first.path}, lr=0), out="second", quiet=True)
+    second = keel.train(recipe({"model": first}, lr=0), out="second", quiet=True)
     assert (second.model / "model.safetensors").read_bytes() == (first.model / "model.safetensors").read_bytes()
 
 

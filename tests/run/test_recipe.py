@@ -83,6 +83,8 @@ def test_the_default_folder_names_the_overrides_but_not_steps():
         ("stages:\n  - rl: {objective: {hihg: 1}}", "unknown setting. Did you mean 'high'"),
         ("stages:\n  - rl: {advantage: mine.py:f}", "mine.py does not exist"),
         ("stages:\n  - rl:\n    steps: 3", "line 4: .* settings indented under it"),
+        ("lora: true\nstages: [rl]", "line 3: lora: this is not a switch"),
+        ("steps: 3\nstages: [rl]", "as in rl.steps"),
         ("stages: [grpo]", "unknown stage 'grpo'"),
         ("stages: [{rl: {name: a}}, {sft: {name: a}}]", "two stages are named 'a'"),
         ("reward: exakt\nstages: [rl]", "line 3: .*Did you mean 'exact'"),

@@ -110,6 +110,24 @@ def test_a_different_run_is_refused_and_nothing_is_lost(overrides, file, message
     assert outcome(keel.Run("run")) == before
 
 
+def test_a_changed_python_function_makes_a_different_run(recipe):
+    def scaled(factor):
+        return lambda completion: factor * len(completion)
+
+    for _ in range(2):
+        train(recipe=recipe({"reward": scaled(1)}))
+    for changed in (scaled(2), lambda completion: -5.0):
+        with pytest.raises(keel.UserError, match="holds a different run"):
+            train(recipe=recipe({"reward": changed}))
+
+
+def test_an_unfinished_extension_does_not_pass_the_earlier_model_off_as_its_own():
+    run = train("rl.steps=2")
+    run.write("summary.json", run.summary | {"status": "failed"})
+    with pytest.raises(keel.UserError, match="was extended and has not finished"):
+        keel.export(run, "out")
+
+
 def test_a_folder_that_is_not_a_run_or_is_in_use_is_refused():
     with pytest.raises(keel.UserError, match="is not a keel run"):
         train(out=".")

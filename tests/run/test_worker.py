@@ -2,7 +2,6 @@ import asyncio
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from keel.run.compute import compute, drive
@@ -14,7 +13,7 @@ from keel.run.worker import Worker
 async def main():
     worker = Worker(list)
     await worker.call("copy")
-    print(psutil.Process().children()[0].pid, flush=True)
+    print(len(psutil.Process().children()), flush=True)
     os._exit(0)
 asyncio.run(main())
 """
@@ -36,8 +35,8 @@ def test_closing_a_worker_ends_no_other():
 
 def test_a_worker_ends_when_its_parent_dies():
     # The worker shares its parent's stderr, so this returns only once both have let go of it.
-    pid = int(subprocess.run([sys.executable, "-c", ORPHANING], capture_output=True, timeout=60).stdout)
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    ended = subprocess.run([sys.executable, "-c", ORPHANING], capture_output=True, timeout=60)
+    assert (ended.stdout, ended.stderr) == (b"1\n", b"")
 
 
 def test_work_can_be_driven_from_inside_an_event_loop():

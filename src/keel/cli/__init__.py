@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 
 from keel.cli.commands import app
-from keel.errors import UserError
+from keel.errors import UserError, describe
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
-    except (UserError, CycloptsError, PermissionError) as error:
+    except (UserError, CycloptsError, PermissionError, NotADirectoryError) as error:
         print(f"keel: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
@@ -24,3 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # as under `| head`
         sys.stdout = None
         sys.exit(141)
+    except Exception as error:
+        from keel.run.parts import place_in_user_code
+
+        if not (place := place_in_user_code(error)):
+            raise
+        print(f"keel: {place}: {describe(error)}", file=sys.stderr)
+        sys.exit(2)

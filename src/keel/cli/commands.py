@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `keel --help` answers at once."""
 
 import shlex
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +13,11 @@ from keel.errors import UserError
 
 app = App(name="keel", help="Reinforcement learning from one recipe file.", default_parameter=Parameter(negative=()))
 AsJson = Annotated[bool, Parameter(name="--json")]
+
+
+def _aside() -> AbstractContextManager[Any]:
+    """Keeps what users' code prints out of the results."""
+    return redirect_stdout(sys.stderr)
 
 
 def _print_json(value: Any) -> None:
@@ -30,7 +37,8 @@ def train(recipe: str, /, *overrides: str, out: Path | None = None) -> None:
     """
     from keel.run.statistics import show
 
-    run = keel.train(recipe, *overrides, out=out)
+    with _aside():
+        run = keel.train(recipe, *overrides, out=out)
     summary, folder = run.summary, shlex.quote(str(run.path))
     rows = [("before", summary["before"], None)]
     rows += [(f"after {stage['name']}", stage["eval"], stage["gain"]) for stage in summary["stages"]]
@@ -55,7 +63,8 @@ def check(recipe: str, /, *overrides: str, as_json: AsJson = False) -> None:
         overrides: KEY=VALUE, such as seed=1 or rl.steps=10.
         as_json: Print one line per training task.
     """
-    facts = keel.check(recipe, *overrides)
+    with _aside():
+        facts = keel.check(recipe, *overrides)
     if as_json:
         for task in facts["tasks"]:
             _print_json({"prompt": task.row["prompt"], "answer": task.answer})
@@ -82,10 +91,11 @@ def score(file: Path, /, *overrides: str, reward: str, as_json: AsJson = False) 
     from keel.run.progress import Progress
     from keel.run.statistics import interval, show
 
-    rows = keel.score(file, reward, *overrides)
+    with _aside():
+        rows = keel.score(file, reward, *overrides)
     rewards = [row["reward"] for row in rows if row["reward"] is not None]
     if len(rewards) < len(rows):
-        errors = [row["error"] for row in rows if row["reward"] is None and "error" in row]
+        errors = [row["reward_error"] for row in rows if row["reward"] is None and "reward_error" in row]
         Progress().note(
             f"{len(rows) - len(rewards)} rows are unscored." + (f" First error: {errors[0]}" if errors else "")
         )
@@ -107,7 +117,8 @@ def evaluate(target: str, /, *overrides: str, as_json: AsJson = False) -> None:
     """
     from keel.run.statistics import show
 
-    result = keel.evaluate(target, *overrides)
+    with _aside():
+        result = keel.evaluate(target, *overrides)
     if as_json:
         _print_json(result)
     else:

@@ -19,6 +19,7 @@ from keel.lm.tasks.columns import fields, fill, with_system
 from keel.run.compute import drive
 from keel.run.folder import check_format
 from keel.run.progress import Progress
+from keel.run.recipe import Recipe
 from keel.tables import as_text
 
 Prompt = str | Mapping[str, Any] | list[Message]
@@ -29,7 +30,7 @@ class TextPolicy:
 
     def __init__(self, folder: Path, **settings: Any) -> None:
         self._saved = check_format(json.loads((folder / PROMPTING).read_bytes()), folder)
-        setup = Setup.model_validate({"model": str(folder.resolve()), "thinking": self._saved["thinking"], **settings})
+        setup = Recipe(model=folder.resolve(), thinking=self._saved["thinking"], **settings).validate(Setup)
         examination = Examination(setup, Progress(quiet=True))
         self._bench = examination.bench(Network(examination.blueprint))
 
@@ -50,6 +51,8 @@ class TextPolicy:
                 raise UserError(f"this model's prompt is made from {names}. Pass a mapping that holds them all.")
             filled = fill(template, row)
             prompt = filled if isinstance(filled, list) else [{"role": "user", "content": as_text(filled)}]
+        if not prompt or not all(isinstance(message, dict) for message in prompt):
+            raise UserError("a list should hold chat messages. For several prompts, use `answer_all`.")
         card = self._bench.card
         context = card.chat.encode(with_system(prompt, self._saved["system"]))
         if len(context) >= card.context:

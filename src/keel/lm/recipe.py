@@ -257,6 +257,8 @@ class Setup(Settings):
 class LanguageRecipe(Setup):
     stages: list[AnyStage]
 
+    advice: ClassVar = {key: f"It belongs to a stage, as in rl.{key}." for key in ("steps", "lr", "method", "samples")}
+
     @field_validator("stages", mode="before")
     @classmethod
     def _stage_list(cls, entries: Any) -> Any:

@@ -14,6 +14,12 @@ Message = dict[str, Any]
 Finish = Literal["stop", "length"]
 
 
+def reply_in(cell: Any) -> Any:
+    """A completion as files hold it: itself, or the last of a list of messages."""
+    last = cell[-1] if isinstance(cell, list) and cell else cell
+    return last.get("content") if isinstance(last, dict) and "role" in last else cell
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     """One row of data, ready to be asked."""
@@ -25,6 +31,8 @@ class Task:
     """`prompt`, `answer` and the source's own columns: what a reward receives."""
     target: str | None = None
     """The reply that `sft` teaches."""
+    question: str = ""
+    """What makes two tasks the same one: a digest of the prompt's cells, whatever their template, case and spacing."""
 
     @property
     def answer(self) -> Any:

@@ -1,9 +1,10 @@
 """A language model's side of a run: its tasks, its weights, and the stages that train it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from keel.errors import UserError
 from keel.lm.learner.weights import Weights
 from keel.lm.model import hardware
 from keel.lm.model.budget import Budget
@@ -66,6 +67,17 @@ class Examination:
             self.progress.note(f"This model takes the slower plain path, because {network.obstacle}.")
         return Workbench(self.card, network, self.budget, self.setup.seed, self.progress, episodes)
 
+    def compare_with_training(self, trained: Mapping[str, Sequence[str]]) -> None:
+        """Check the held-out tasks against the questions that each stage of the model's run drew from."""
+        tasks = self.sets.held_out.tasks
+        for stage, questions in ((stage, set(questions)) for stage, questions in trained.items()):
+            if not self.setup.data.eval and any(task.question in questions for task in tasks):
+                raise UserError(
+                    "`data.train` or its split has changed since the run, so that rows it trained on would now be "
+                    "held out. Undo the change, or give held-out tasks with data.eval=FILE."
+                )
+            self.sets.report_overlap(stage, questions, "eval", tasks)
+
     def score(self) -> Evaluation:
         """Evaluate the model as it is."""
         bench = self.bench(Network(self.blueprint))
@@ -86,8 +98,9 @@ class LanguageSession(Examination):
             found = self.sets.training(stage, asked)
             own = stage.data.eval and stage.data.eval != recipe.data.eval
             held_out = self.sets.evaluation(stage.data) if own else self.sets.held_out
-            self.sets.report_overlap(stage.name, found.tasks, "eval", held_out.tasks)
-            self.sets.report_overlap(stage.name, found.tasks, "validation", validation)
+            questions = {task.question for task in found.tasks}
+            self.sets.report_overlap(stage.name, questions, "eval", held_out.tasks)
+            self.sets.report_overlap(stage.name, questions, "validation", validation)
             self.training[stage.name], self.held_out[stage.name] = found.tasks, held_out.tasks
             stages.append(stage.model_copy(update={"data": found.data, "lr": self._rate(stage)}))
         self.recipe = recipe.model_copy(update={"stages": stages, "data": self.sets.held_out.data})
@@ -137,6 +150,10 @@ class LanguageSession(Examination):
     def save(self, folder: Path) -> None:
         self.weights.network.unpack()
         save_model(folder, self.recipe, self.card, self.weights.masters)
+
+    def records(self) -> dict[str, dict[str, Any]]:
+        questions = {name: sorted({task.question for task in tasks}) for name, tasks in self.training.items()}
+        return {"trained.json": {"questions": questions}}
 
     def overview(self) -> dict[str, Any]:
         """What `keel check` shows."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,7 +85,24 @@ class Run:
         """The folder of the trained model."""
         if not (self.path / "model").is_dir():
             raise UserError(f"{self.path} has no model yet. Finish the run by repeating its `keel train` command.")
+        if self.summary["status"] != "finished":
+            raise UserError(
+                f"{self.path} was extended and has not finished. Repeat its `keel train` command, "
+                f"or use the earlier model by its own folder, {self.path / 'model'}."
+            )
         return self.path / "model"
+
+    def relocated(self, settings: Any) -> Any:
+        """Settings from `recipe.yaml`, with the paths of files that have moved together with the run put right."""
+        if isinstance(settings, dict):
+            return {key: self.relocated(value) for key, value in settings.items()}
+        if isinstance(settings, list):
+            return [self.relocated(value) for value in settings]
+        if not (isinstance(settings, str) and Path(settings).is_absolute()):
+            return settings
+        file = re.sub(r"(?<=\.py):\w+$", "", settings)
+        moved = os.path.normpath(self.path.resolve() / os.path.relpath(file, self.read("environment.json")["folder"]))
+        return settings.replace(file, moved) if os.path.isfile(moved) and not os.path.isfile(file) else settings  # noqa: PTH113
 
     def read(self, name: str) -> dict[str, Any]:
         return check_format(json.loads((self.path / name).read_bytes()), self.path)

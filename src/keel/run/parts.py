@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
 from importlib.metadata import entry_points
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
@@ -28,10 +29,12 @@ from pydantic import (
 )
 
 from keel.errors import UserError, describe, suggest
-from keel.run.settings import BY_CONTENT, Settings, fingerprint, locate, mistake
+from keel.run.fingerprints import code_fingerprint, fingerprint
+from keel.run.settings import BY_CONTENT, Settings, locate, mistake
 
 Target = TypeVar("Target")
 IN_MEMORY = "<python> "
+USER_MODULE = "keel_user_"
 
 
 def part(**traits: Any) -> Callable[[Target], Target]:
@@ -68,7 +71,7 @@ def load_reference(name: str) -> Any:
 def _import_file(path: Path) -> ModuleType:
     """Run a user's file once per content. It may import the files beside it."""
     source = path.read_bytes()
-    name = f"keel_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    name = f"{USER_MODULE}{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
@@ -80,6 +83,16 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise UserError(f"importing {path} failed. {describe(error)}") from error
     return sys.modules[name]
+
+
+def place_in_user_code(error: BaseException) -> str | None:
+    """The innermost line of a user's file that an exception passed through."""
+    places = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(USER_MODULE)
+    ]
+    return places[-1] if places else None
 
 
 class Named(Settings):
@@ -125,6 +138,8 @@ class Named(Settings):
     def _name(self, name: Any, info: SerializationInfo) -> str:
         if self.file and info.context == BY_CONTENT:
             return f"{self.label} with content {fingerprint(self.file)}"
+        if callable(self.name) and info.context == BY_CONTENT:
+            return f"{self.label} with code {code_fingerprint(self.name)}"
         return self.reference
 
 

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bars
 
 SHOWN = {"reward": "reward {:.3f}", "loss": "loss {:.3f}"}
-TROUBLE = {"reward_errors": "{} reward errors", "failed": "{} failed rollouts", "refused": "{} non-finite updates"}
+TROUBLE = {"reward_errors": "{} reward errors", "failed": "{} groups unscored", "refused": "{} non-finite updates"}
 
 
 class Progress:

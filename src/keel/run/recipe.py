@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from io import StringIO
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -149,7 +149,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
+    return fspath(value) if isinstance(value, PathLike) else value
 
 
 def _value(text: str) -> Any:

@@ -65,6 +65,9 @@ class Session(Protocol):
     def fingerprints(self) -> dict[str, str]:
         """Digests of what the run depends on besides its recipe."""
 
+    def records(self) -> dict[str, dict[str, Any]]:
+        """JSON files of the domain's own for the run folder, by name."""
+
     def load(self) -> dict[str, Any]:
         """Load the policy, and return the choices made for this machine."""
 
@@ -116,7 +119,11 @@ class Runner:
             choices = self._session.load()
             versions = {name: version(name) for name in ("keel-rl", "torch", "transformers")}
             self._run.write("recipe.yaml", dump_yaml(self._session.recipe.model_dump(mode="json", fallback=repr)))
-            self._run.write("environment.json", {"versions": versions, "choices": choices, "identity": identity})
+            environment = {"versions": versions, "choices": choices, "folder": self._run.path.resolve()}
+            for name, record in (
+                self._session.records() | {"environment.json": environment | {"identity": identity}}
+            ).items():
+                self._run.write(name, record)
             self._run.rewind_log(self._at.logged)
             self._summarise("running")
             try:
@@ -136,6 +143,10 @@ class Runner:
             lines = "".join(
                 f"\n  {key}: was {earlier.get(key)!r}, is now {identity.get(key)!r}" for key in refused[:10]
             )
+            if self._at.stage == len(self._recipe.stages) and all(key.endswith(".steps") for key in refused):
+                raise UserError(
+                    f"{self._run.path} has no checkpoint to go on from. Start a new run with it as `model`."
+                )
             raise UserError(f"{self._run.path} holds a different run. Undo the change, or use a new --out.{lines}")
         return bool(changed) or self._run.summary["status"] != "finished" or not (self._run.path / "model").is_dir()
 

@@ -1,9 +1,8 @@
 """The base of every settings class: frozen, strict about keys, and aware of where its paths start."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -52,12 +51,6 @@ def locate(text: str, info: ValidationInfo) -> Path:
     return origin.locate(text)
 
 
-def fingerprint(path: Path) -> str:
-    """A short digest of a file's bytes."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 class Settings(BaseModel):
     """A block of a recipe."""
 
@@ -80,6 +73,10 @@ class Settings(BaseModel):
         for key in value:
             if key not in cls.model_fields and cls.model_config["extra"] == "forbid":
                 raise mistake(f"unknown key. {cls.advice.get(key) or suggest(str(key), cls.model_fields)}", key)
+            if isinstance(value[key], bool) and key in cls.model_fields:
+                kind = cls.model_fields[key].annotation
+                if bool not in (kind, *get_args(kind)):
+                    raise mistake(f"this is not a switch. Give a value in place of {str(value[key]).lower()}.", key)
         return value
 
 

@@ -36,6 +36,11 @@ def delimited(path: Path, expected: Collection[str]) -> Table:
         reader, line = csv.reader(StringIO(text), delimiter=separator, skipinitialspace=spaced, strict=True), 1
         try:
             for cells in reader:
+                if reader.line_num > line and path.suffix.lower() == ".tsv":
+                    # Many writers of TSV never quote, so these may be whole rows that hold quotation marks.
+                    pieces = separator.join(cells).split("\n")
+                    if len(header) > 1 and all(piece.count(separator) == len(header) - 1 for piece in pieces):
+                        raise csv.Error(f"it would take in the rows up to line {reader.line_num}")
                 yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -105,11 +110,17 @@ def json_rows(path: Path) -> Table:
     """A list of objects, an object that holds one such list, or objects one after another (JSON Lines)."""
     text = path.read_text("utf-8-sig")
     decoder, gap = json.JSONDecoder(parse_float=Number), re.compile(r"\s*")
+    escapes = re.compile(r"\\u[dD]")
     values, at, line, counted = [], 0, 1, 0
     while (at := gap.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = decoder.raw_decode(text, at)
+            if escapes.search(text, counted, at):
+                json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError as error:
+            near = ascii(error.object[max(error.start - 20, 0) : error.end])
+            raise UserError(f"{path}, line {line}: {near} ends in half a character. Complete or remove it.") from None
         except json.JSONDecodeError as error:
             raise UserError(
                 f"{path}, line {error.lineno}: not valid JSON at column {error.colno}: {error.msg}."

@@ -16,14 +16,15 @@ def filled(cells: Sequence[str]) -> int:
 def find_header(top: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[int, int]:
     """The header's index among the `top` rows, and how many expected names it holds.
 
-    A header follows nothing, a blank row or a narrower one (a title). Of those rows it is the first with the most
-    expected names, and with none the widest.
+    A header follows nothing, a blank row or a narrower one (a title), or else it holds two expected names. Of those
+    rows it is the first with the most expected names, and with none the widest.
     """
     names, widths = {fold(name) for name in expected}, [filled(row) for row in top]
     ranked = [
-        (found := len(names & {fold(cell) for cell in row}), 0 if found else widths[index], -index)
+        (found, 0 if found else widths[index], -index)
         for index, row in enumerate(top)
-        if widths[index] > (widths[index - 1] if index else 0)
+        if (found := len(names & {fold(cell) for cell in row})) > 1
+        or widths[index] > (widths[index - 1] if index else 0)
     ]
     found, _, index = max(ranked, default=(0, 0, 0))
     return -index, found

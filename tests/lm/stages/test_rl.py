@@ -91,6 +91,11 @@ def test_a_run_whose_rewards_fail_stops_with_the_first_error(recipe):
     assert keel.Run("run").summary["status"] == "failed"
 
 
+def test_a_reward_that_never_scores_stops_the_run(recipe):
+    with pytest.raises(keel.UserError, match="returned None for every sample of 4 prompts"):
+        train(recipe({"reward": lambda completion: None}))
+
+
 def test_dapo_replaces_groups_that_tie_and_reports_the_unshaped_reward(recipe):
     def odd_prompts_split(completions, prompts):
         return [0, 1, 1, 1] if int(prompts[0][1:]) % 2 else [1] * 4

@@ -30,7 +30,7 @@ def test_a_fifth_is_held_out_and_the_runs_seed_does_not_move_it(session):
     held, trained = column(first.held_out["rl"]), column(first.training["rl"])
     assert len(held) == 20
     assert sorted(held + trained) == sorted(row["prompt"] for row in ROWS)
-    assert held == column(second.held_out["rl"]) != column(session(holdout=0.2, train=ROWS[::-1]).training["rl"])
+    assert held == column(second.held_out["rl"])
 
 
 def test_a_repeated_prompt_stays_on_one_side(session):
@@ -48,6 +48,11 @@ def test_a_stage_with_its_own_template_still_never_sees_held_out_rows(session):
     made = session([{"sft": {"data": {"prompt": "Q: {prompt}"}}}])
     assert not {task.id for task in made.held_out["sft"]} & {task.id for task in made.training["sft"]}
     assert made.training["sft"][0].messages[0]["content"].startswith("Q: q")
+
+
+def test_held_out_rows_are_recognised_in_another_file_under_another_template(session):
+    made = session([{"sft": {"data": {"train": ROWS[::-1], "prompt": "Q: {prompt}"}}}])
+    assert len(made.training["sft"]) == 80
 
 
 def test_examples_are_balanced_over_labels(session):
@@ -97,6 +102,7 @@ def test_the_models_context_is_a_limit_too(session):
         ({"train": [{"prompt": "q", "answer": ""}]}, "row 1: there is no answer"),
         ({"train": [{"prompt": "q", "label": "x"}]}, "Set `data.answer`"),
         ({"train": [{"prompt": [1], "answer": "x"}]}, "a list of messages"),
+        ({"prompt": r"{prompt} Reply as \boxed{answer}"}, "would show the model its answer"),
         ({"where": {"answer": "absent"}}, "leaves nothing"),
         ({"reward": lambda completion, tests: 0}, "no column 'tests', which the reward"),
         ({"train": "rows.csv"}, "rows.csv does not exist"),

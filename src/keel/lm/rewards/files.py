@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from keel import tables
+from keel.errors import UserError
 from keel.lm.recipe import Rewards
-from keel.lm.records import Episode, Task, Turn
+from keel.lm.records import Episode, Task, Turn, reply_in
 from keel.lm.rewards.scorer import Function, Scorer
 from keel.run.compute import drive
 from keel.run.settings import Settings
@@ -20,14 +21,17 @@ class Scoring(Settings):
 
 
 def score_file(path: Path, scoring: Scoring) -> list[dict[str, Any]]:
-    """Each row, with its `reward` (None: unscored) and, where a reward failed, its `error`."""
+    """Each row, with its `reward` (None: unscored) and, where a reward failed, its `reward_error`."""
     functions = {reward.label: Function(reward) for reward in scoring.reward}
     table = tables.read(path, ["completion", "prompt", "answer", *(c for f in functions.values() for c in f.columns)])
     table.require("completion", "`keel score`")
     for label, function in functions.items():
         for column in function.required:
             table.require(column, f"the reward {label}")
-    episodes = [Episode([Turn([], [], text=tables.as_text(row["completion"]))]) for row in table.rows]
+    texts = [reply_in(row["completion"]) for row in table.rows]
+    if None in texts:
+        raise UserError(f"{table.place(texts.index(None))}: there is no completion. Fill it in or remove the row.")
+    episodes = [Episode([Turn([], [], text=tables.as_text(text))]) for text in texts]
 
     async def score() -> None:
         async with aclosing(Scorer(scoring.reward)) as scorer:
@@ -39,6 +43,6 @@ def score_file(path: Path, scoring: Scoring) -> list[dict[str, Any]]:
 
     drive(score())
     return [
-        row | {"reward": episode.reward} | ({"error": episode.error} if episode.error else {})
+        row | {"reward": episode.reward} | ({"reward_error": episode.error} if episode.error else {})
         for row, episode in zip(table.rows, episodes, strict=True)
     ]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from keel.errors import UserError
 from keel.lm.engine.protocol import Engine
 from keel.lm.learner import advantages
 from keel.lm.learner.learner import Learner, Update
@@ -96,6 +97,10 @@ class RLTrainer:
             self._scorer.check()
             if len(kept) == stage.prompts:
                 break
+        ended = self._supply.ledger.ended
+        never_scored = not kept and ended["failed"] == sum(ended.values())
+        if never_scored and (ended["failed"] >= 32 or index + 1 == stage.steps):
+            raise UserError(f"the reward returned None for every sample of {ended['failed']} prompts. Return a number.")
         return sampled, kept
 
     def _shaped(self, group: Group) -> Group:

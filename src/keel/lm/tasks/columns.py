@@ -9,7 +9,8 @@ from typing import Any
 
 from keel.errors import UserError
 from keel.lm.recipe import Data
-from keel.lm.records import Message, Task
+from keel.lm.records import Message, Task, reply_in
+from keel.lm.tasks.splits import question
 from keel.tables import Table, as_text
 
 PROMPT_COLUMNS = ("prompt", "messages", "question", "problem", "text")
@@ -46,6 +47,11 @@ def settle(table: Table, data: Data, split_by: bool) -> Data:
     for key in ("prompt", "answer", "completion", *(["split_by"] if split_by else [])):
         for column in fields(getattr(data, key)) if getattr(data, key) else ():
             table.require(column, f"`data.{key}`")
+    if prompt not in table.columns and data.answer in fields(prompt):
+        raise UserError(
+            f"`data.prompt` would show the model its answer, through {{{data.answer}}}. "
+            f"To keep that as text, double the braces: {{{{{data.answer}}}}}."
+        )
     return data
 
 
@@ -80,8 +86,8 @@ def make_tasks(table: Table, data: Data, required: Collection[str]) -> list[Task
                 target = messages.pop()["content"]
             prompt = messages
         shown = fill(data.completion, row) if data.completion else answer if target is None else target
-        if isinstance(shown, list) and shown:  # a reply as messages, or alternative answers
-            shown = shown[-1].get("content") if isinstance(shown[0], dict) else shown[0]
+        if isinstance(shown := reply_in(shown), list) and shown and not isinstance(shown[0], dict):
+            shown = shown[0]  # of alternative answers
         answer = answer if data.answer else shown
         for need, value in (("answer", answer), ("target", shown)):
             if need in required and _blank(value):
@@ -94,7 +100,9 @@ def make_tasks(table: Table, data: Data, required: Collection[str]) -> list[Task
                 raise UserError(f"{table.place(index)}: there is no answer, which {use} needs. {remedy}.")
         asked = with_system(messages, data.system)
         place = f"{source}, {table.unit} {table.numbers[index]}"
-        tasks.append(Task(place, asked, {**row, "prompt": prompt, "answer": answer}, as_text(shown).strip() or None))
+        same = question([prompt] if data.prompt in row else [row[column] for column in set(inputs)])
+        cells = {**row, "prompt": prompt, "answer": answer}
+        tasks.append(Task(place, asked, cells, as_text(shown).strip() or None, same))
     return tasks
 
 

@@ -1,6 +1,6 @@
 """A recipe's tasks: for each stage to train on, and held out."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from keel.errors import UserError
@@ -62,14 +62,12 @@ class TaskSets:
         if self._reserved:
             same, by = stage.data.train == base.train, base.split_by
             ids = {task.id for task in self._reserved if same}
-            questions = {splits.question(task) for task in self._reserved}
+            questions = {task.question for task in self._reserved}
             units = {splits.unit(task, by) for task in self._reserved if same and by}
             tasks = [
                 task
                 for task in tasks
-                if not (
-                    task.id in ids or splits.question(task) in questions or (units and splits.unit(task, by) in units)
-                )
+                if not (task.id in ids or task.question in questions or (units and splits.unit(task, by) in units))
             ]
         if not tasks:
             raise UserError(
@@ -81,10 +79,9 @@ class TaskSets:
             )
         return TaskSet(self._fitting(tasks, stage.data, demands), found.data)
 
-    def report_overlap(self, stage: str, trained: Sequence[Task], split: str, others: Sequence[Task]) -> None:
-        asked = {splits.question(task) for task in others}
-        seen = {question for task in trained if (question := splits.question(task)) in asked} if asked else set()
-        if shared := [task for task in others if splits.question(task) in seen]:
+    def report_overlap(self, stage: str, trained: Set[str], split: str, others: Sequence[Task]) -> None:
+        """`trained` holds the stage's questions."""
+        if shared := [task for task in others if task.question in trained]:
             self.notes.append(
                 f"Overlap: {len(shared)} of the {len(others)} {split} prompts are also trained on in stage {stage} "
                 f"(the first is {shared[0].id}), which flatters the score."

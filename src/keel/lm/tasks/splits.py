@@ -3,8 +3,9 @@
 import hashlib
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
+from typing import Any
 
 from keel.lm.records import Task
 from keel.tables import as_text
@@ -12,14 +13,15 @@ from keel.tables import as_text
 DEFAULT_SHARE, DEFAULT_MOST = 0.2, 500
 
 
-def question(task: Task) -> str:
-    """What makes two tasks the same one: their prompt, without regard to case and spacing."""
-    return " ".join(as_text(task.row["prompt"]).casefold().split())
+def question(cells: Iterable[Any]) -> str:
+    """`Task.question`, from the cells that a prompt is made of."""
+    texts = sorted(" ".join(as_text(cell).casefold().split()) for cell in cells)
+    return hashlib.blake2b(ascii(texts).encode(), digest_size=8).hexdigest()
 
 
 def unit(task: Task, split_by: str | None) -> str:
     """Tasks with one unit stay on one side of a split."""
-    return as_text(task.row[split_by]).strip() if split_by else question(task)
+    return as_text(task.row[split_by]).strip() if split_by else task.question
 
 
 def hold_out(tasks: Sequence[Task], share: float | None, split_by: str | None, seed: int) -> list[Task]:
