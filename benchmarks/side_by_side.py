@@ -33,7 +33,7 @@ def trl(micro_batch: int, weights: str = "float32", continuous: bool = False) ->
 # TRL's best configurations. With bfloat16 weights it does less than keel, as small updates round to nothing, and its
 # continuous batching works only with those.
 PEERS = {
-    "math": [trl(8), trl(4), trl(2), trl(4, "bfloat16")],
+    "math": [trl(8), trl(2), trl(8, "bfloat16")],
     "labels": [trl(2), trl(2, "bfloat16", continuous=True)],
 }
 
