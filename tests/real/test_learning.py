@@ -3,6 +3,7 @@
 import random
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -25,10 +26,12 @@ def train(recipe, *overrides):
     print(f"\nbefore: {show(run.summary['before'])}")
     for stage in run.summary["stages"]:
         print(f"after {stage['name']}: {show(stage['eval'])}, gain {show(stage['gain'], '+')}")
-    gaps = [line["mismatch"] for line in run.metrics if line["stage"] == "rl"]
-    print(f"mismatch: mean {sum(gaps) / len(gaps):.4f}, largest {max(gaps):.4f}")
-    assert max(gaps) < 0.03
+    print(f"mismatch: mean {fmean(mismatches(run)):.4f}, largest {max(mismatches(run)):.4f}")
     return run
+
+
+def mismatches(run):
+    return [line["mismatch"] for line in run.metrics if line["stage"] == "rl"]
 
 
 def banking(data, **rl):
@@ -40,9 +43,10 @@ def banking(data, **rl):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_quickstart(seed):
-    summary = train("quickstart", f"seed={seed}").summary
-    assert summary["after"]["mean"] >= 0.85
-    assert summary["stages"][1]["gain"]["low"] > 0
+    run = train("quickstart", f"seed={seed}")
+    assert run.summary["after"]["mean"] >= 0.85
+    assert run.summary["stages"][1]["gain"]["low"] > 0
+    assert max(mismatches(run)) < 0.03
 
 
 def test_banking77_is_learnt_and_plain_transformers_answers_alike(data):
@@ -50,9 +54,11 @@ def test_banking77_is_learnt_and_plain_transformers_answers_alike(data):
     assert run.summary["before"]["mean"] < 0.2
     assert run.summary["after"]["mean"] >= 0.85
     assert run.summary["stages"][1]["gain"]["low"] > 0
+    assert max(mismatches(run)) < 0.03
 
     chats = [task.messages for task in keel.check(banking(data))["tasks"][::20]]
-    chats += [[{"role": "user", "content": text}] for text in ("Tell me a story.", "What is 12 times 12?")]
+    system = {"role": "system", "content": "Answer in full sentences."}
+    chats += [[system, {"role": "user", "content": text}] for text in ("Tell me a story.", "What is 12 times 12?")]
     assert keel.load(run, precision="fp32").answer_all(chats) == tiny.plain_answers(run.model, chats)
     print(f"plain transformers gives the same {len(chats)} greedy answers")
 
@@ -66,8 +72,10 @@ def test_the_gain_vanishes_when_rewards_are_shuffled(data):
 
 def test_gsm8k_gives_gradient_and_no_verifier_errors(data):
     files = f"data.train={data}/gsm8k/train.jsonl", f"data.eval={data}/gsm8k/test.jsonl"
-    steps = train(EXAMPLES / "gsm8k.yaml", *files).metrics
+    run = train(EXAMPLES / "gsm8k.yaml", *files)
+    steps = run.metrics
     learning = sum(step["grad_norm"] > 0 for step in steps)
     print(f"{learning} of {len(steps)} steps have gradient")
     assert learning > 0
+    assert max(mismatches(run)) < 0.03
     assert [(step["reward_errors"], step["unscored"]) for step in steps] == [(0, 0)] * 10
