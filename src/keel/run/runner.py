@@ -120,9 +120,8 @@ class Runner:
             versions = {name: version(name) for name in ("keel-rl", "torch", "transformers")}
             self._run.write("recipe.yaml", dump_yaml(self._session.recipe.model_dump(mode="json", fallback=repr)))
             environment = {"versions": versions, "choices": choices, "folder": self._run.path.resolve()}
-            for name, record in (
-                self._session.records() | {"environment.json": environment | {"identity": identity}}
-            ).items():
+            self._run.write("environment.json", environment | {"identity": identity})
+            for name, record in self._session.records().items():
                 self._run.write(name, record)
             self._run.rewind_log(self._at.logged)
             self._summarise("running")

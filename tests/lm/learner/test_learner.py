@@ -99,6 +99,15 @@ def test_the_tree_is_read_once_and_logits_are_computed_only_where_a_token_is_tra
     assert sizes == [7, 4]
 
 
+@pytest.mark.parametrize(("recompute", "passes"), [(False, 1), (True, 2)])
+def test_activation_checkpointing_runs_a_layer_again_in_the_backward_pass(weights, recompute, passes):
+    calls = []
+    weights.network.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    batch = tiny.batch([tiny.episode(PROMPT, [20])])
+    tiny.learner(weights, recompute=recompute).accumulate(batch, tiny.loss("likelihood"))
+    assert len(calls) == passes
+
+
 def test_an_end_token_is_trained_though_it_is_also_the_pad_token(llama, weights):
     episodes, model = [tiny.episode(PROMPT, [7, tiny.END]), tiny.episode(PROMPT, [7, 8, 9, 10])], tiny.plain(llama)
     update = tiny.learner(weights).accumulate(tiny.batch(episodes), tiny.loss("likelihood"))

@@ -91,6 +91,22 @@ def test_a_run_whose_rewards_fail_stops_with_the_first_error(recipe):
     assert keel.Run("run").summary["status"] == "failed"
 
 
+@pytest.mark.parametrize(("method", "winner", "loser"), [("grpo", 1.5, -0.5), ("dapo", 1.5, -0.5), ("rloo", 4, -4 / 3)])
+def test_each_preset_gives_its_papers_advantages_and_loss(recipe, method, winner, loser):
+    async def given(task, policy):
+        lengths, rewards = (1, 3, 3, 3), (4.0, 0.0, 0.0, 0.0)
+        pairs = zip(lengths, rewards, strict=True)
+        return keel.Group(task, [keel.Episode([keel.Turn([5, 6], [7] * size)], reward) for size, reward in pairs])
+
+    settings = recipe(method=method, rollout=given, prompts=1, steps=1)
+    run = train(settings)
+    assert [row["advantage"] for row in episodes(run)] == pytest.approx([winner, *[loser] * 3], abs=1e-5)
+    [logprobs] = tiny.padded_logprobs(tiny.plain(settings["model"]), [keel.Turn([5, 6], [7] * 3)])
+    # At ratio 1, GRPO weighs episodes alike and DAPO tokens. RLOO weighs each whole answer's log-prob.
+    expected = {"grpo": 0, "dapo": (9 * 0.5 - 1.5) / 10, "rloo": logprobs[1:].sum().item()}
+    assert column(run, "loss") == pytest.approx([expected[method]], abs=1e-4)
+
+
 def test_a_reward_that_never_scores_stops_the_run(recipe):
     with pytest.raises(keel.UserError, match="returned None for every sample of 4 prompts"):
         train(recipe({"reward": lambda completion: None}))
