@@ -1,84 +1,61 @@
-"""The Python API, which the commands wrap. It joins a domain to the runner, and imports torch once a recipe holds."""
+"""The Python API, which the commands wrap. It joins a domain to the runner."""
 
-from __future__ import annotations
-
-import re
 import shutil
 from collections.abc import Mapping
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 from keel.errors import UserError
-from keel.lm.recipe import LanguageRecipe, Setup
 from keel.run.folder import Run, replacing
 from keel.run.progress import Progress
 from keel.run.recipe import Recipe
 
-if TYPE_CHECKING:
-    from keel.lm.inference import TextPolicy
-
 Location = str | PathLike[str]
 RecipeLike = Location | Mapping[str, Any] | Recipe
+# The file by which each domain's saved policy is known.
+MARKS = {"control": "policy.json", "lm": "keel.json"}
+FORMATS = {".onnx": "onnx", ".c": "c"}
 
 
 def train(recipe: RecipeLike, *overrides: str, out: Location | None = None, quiet: bool = False) -> Run:
     """Run a recipe, with overrides such as `"rl.steps=10"`. The same call again resumes."""
-    written = Recipe.read(recipe, overrides)
-    settings, progress = written.validate(LanguageRecipe).inherited(), Progress(quiet)
+    written, progress = Recipe.read(recipe, overrides), Progress(quiet)
     run = Run(Path(out).expanduser() if out else written.default_folder())
+    with _domain(written).session(written, progress, run) as session:
+        from keel.run.runner import Runner
 
-    from keel.lm.session import LanguageSession
-    from keel.run.runner import Runner
-
-    Runner(LanguageSession(settings, progress, run.path / "episodes"), run, progress).train()
+        Runner(session, run, progress).train()
     return run
 
 
 def check(recipe: RecipeLike, *overrides: str) -> dict[str, Any]:
-    """Validate a recipe and its data without loading weights, and describe the run that it would make."""
-    settings = Recipe.read(recipe, overrides).validate(LanguageRecipe).inherited()
-
-    from keel.lm.session import LanguageSession
-
-    return LanguageSession(settings, Progress()).overview()
+    """Validate a recipe with its data or environment, and describe the run that it would make."""
+    written = Recipe.read(recipe, overrides)
+    with _domain(written).session(written, Progress()) as session:
+        return dict(session.overview())
 
 
-def evaluate(target: RecipeLike, *overrides: str, quiet: bool = False, **settings: Any) -> dict[str, Any]:
-    """Score a run's trained model, or a recipe's starting one: `mean`, `low`, `high`, `n` and more.
+def evaluate(
+    target: RecipeLike, *overrides: str, quiet: bool = False, video: Location | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Score a run's trained policy, or a recipe's starting one: `mean`, `low`, `high`, `n` and more.
 
-    Keywords replace top-level keys of the recipe, as in `reward=my_function`.
+    Keywords replace top-level keys of the recipe, as in `reward=my_function`. `video` films an environment's episode.
     """
     run = _open(target) if isinstance(target, str | PathLike) and Path(target).is_dir() else None
-    recipe = _run_as_recipe(run, overrides, settings) if run else Recipe.read(target, overrides)
-    recipe.settings |= settings
-    setup = (recipe.validate(LanguageRecipe) if "stages" in recipe.settings else recipe.validate(Setup)).inherited()
-
-    from keel.lm.session import Examination
-
-    examination = Examination(setup, Progress(quiet))
+    recipe = Recipe.read(run.path / "recipe.yaml") if run else Recipe.read(target, overrides)
+    domain = _domain(recipe)
     if run:
-        examination.compare_with_training(run.read("trained.json")["questions"])
-    for note in examination.sets.notes:
-        examination.progress.note(note)
-    if not examination.sets.held_out.tasks:
-        raise UserError("there is nothing to evaluate on. Give held-out tasks with data.eval=FILE.")
-    if (summary := examination.score().summary()) is None:
+        del recipe.settings["stages"]
+        recipe.settings = run.relocated(recipe.settings) | {"model": str(run.model.resolve())}
+        recipe = domain.as_trained(recipe, run, overrides, settings)
+    recipe.settings |= settings
+    if (summary := domain.evaluate(recipe, run, Progress(quiet), video and Path(video).expanduser())) is None:
         raise UserError("the reward returned None for every task, so there is no score.")
-    return summary
-
-
-def _run_as_recipe(run: Run, overrides: tuple[str, ...], settings: Mapping[str, Any]) -> Recipe:
-    """The run's recipe, with its trained model, and without what only training needs."""
-    recipe = Recipe.read(run.path / "recipe.yaml")
-    del recipe.settings["stages"]
-    recipe.settings = run.relocated(recipe.settings) | {"model": str(run.model.resolve()), "lora": None, "reward": None}
-    if "reward" in settings or any(re.match("reward[=.]", override) for override in overrides):
-        del recipe.settings["eval"]["reward"]
-    recipe = Recipe.read(recipe, overrides)
-    if isinstance(data := recipe.settings["data"], dict) and data.get("eval"):
-        data |= {"train": None, "validation": None}
-    return recipe
+    return dict(summary)
 
 
 def score(file: Location, reward: Any, *overrides: str) -> list[dict[str, Any]]:
@@ -88,23 +65,36 @@ def score(file: Location, reward: Any, *overrides: str) -> list[dict[str, Any]]:
     return score_file(Path(file), Recipe.read({"reward": reward}, overrides).validate(Scoring))
 
 
-def export(run: Location, to: Location) -> Path:
-    """Copy a run's model to a new folder, which plain `transformers` loads."""
-    model, target = _open(run).model, Path(to).expanduser().resolve()
+def export(run: Location, to: Location, format: str | None = None, quiet: bool = False) -> Path:
+    """Copy a run's model to a new folder. Or write a control policy as one `onnx` or `c` file, as `to`'s suffix says."""
+    (domain, model), target = _saved(run), Path(to).expanduser().resolve()
     if target.is_file() or any(target.glob("*")) or target.is_relative_to(model.resolve()):
-        raise UserError(f"{to} exists already, or lies inside the model. Choose a new or empty folder with --to.")
-    with replacing(target) as draft:
-        shutil.copytree(model, draft)
+        raise UserError(f"{to} exists already, or lies inside the model. Choose a new name with --to.")
+    if format := format or FORMATS.get(target.suffix.lower()):
+        domain.export(model, target, format, Progress(quiet))
+    else:
+        with replacing(target) as draft:
+            shutil.copytree(model, draft)
     return target
 
 
-def load(run: Location, **settings: Any) -> TextPolicy:
-    """The trained policy of a run or an exported folder. `settings` may give `device` and `precision`."""
-    folder = Path(run) if (Path(run) / "keel.json").is_file() else _open(run).model
+def load(run: Location, **settings: Any) -> Any:
+    """The trained policy of a run or an exported folder. `settings` may give `device`, and for text `precision`."""
+    domain, folder = _saved(run)
+    return domain.load(folder, **settings)
 
-    from keel.lm.inference import TextPolicy
 
-    return TextPolicy(folder, **settings)
+def _domain(recipe: Recipe) -> ModuleType:
+    stages = recipe.settings.get("stages")
+    online = isinstance(stages, list) and any(s == "online" or (isinstance(s, dict) and "online" in s) for s in stages)
+    return import_module("keel.control.domain" if "env" in recipe.settings or online else "keel.lm.domain")
+
+
+def _saved(location: Location) -> tuple[ModuleType, Path]:
+    """The domain and the folder of a saved policy."""
+    path = Path(location).expanduser()
+    folder = path if any((path / mark).is_file() for mark in MARKS.values()) else _open(path).model
+    return import_module(f"keel.{'control' if (folder / MARKS['control']).is_file() else 'lm'}.domain"), folder
 
 
 def _open(path: Location) -> Run:

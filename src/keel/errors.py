@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class UserError(Exception):
@@ -14,6 +16,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.casefold(), folded, n=1):
         return f"Did you mean '{folded[nearest[0]]}'?"
     return f"Choose from: {', '.join(folded.values())}." if folded else "There is none to choose from."
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that one of keel's extras installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(f"this needs `{error.name}`. Install keel with its extra: pip install '.[{extra}]'.") from None
 
 
 def describe(error: BaseException) -> str:

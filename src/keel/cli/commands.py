@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 import keel
-from keel.errors import UserError
 
 app = App(name="keel", help="Reinforcement learning from one recipe file.", default_parameter=Parameter(negative=()))
 AsJson = Annotated[bool, Parameter(name="--json")]
@@ -31,7 +30,7 @@ def train(recipe: str, /, *overrides: str, out: Path | None = None) -> None:
     """Run a recipe. The same command again resumes.
 
     Args:
-        recipe: A YAML file, or the built-in `quickstart`.
+        recipe: A YAML file, or a built-in recipe such as `quickstart` or `pendulum`.
         overrides: KEY=VALUE, such as seed=1 or rl.steps=10.
         out: The run's folder. By default runs/ plus the recipe's name and overrides.
     """
@@ -49,22 +48,39 @@ def train(recipe: str, /, *overrides: str, out: Path | None = None) -> None:
     print(f"\nThe model is in {run.model}. Next:")
     if summary["after"]:
         print(f"  keel eval {folder}")
-    print(f"  keel export {folder} --to my-model")
+    print(f"  keel export {folder} --to {'policy.onnx' if (run.model / 'policy.json').exists() else 'my-model'}")
     if recipe == "quickstart":
         print("  keel train quickstart data=my-tasks.csv    (a file of yours, with columns prompt and answer)")
 
 
 @app.command(sort_key=1)
 def check(recipe: str, /, *overrides: str, as_json: AsJson = False) -> None:
-    """Validate a recipe and its data without loading weights.
+    """Validate a recipe, and try its data or its environment.
 
     Args:
         recipe: A YAML file, or a built-in recipe.
         overrides: KEY=VALUE, such as seed=1 or rl.steps=10.
-        as_json: Print one line per training task.
+        as_json: Print one line per training task, or one that describes the environment.
     """
     with _aside():
         facts = keel.check(recipe, *overrides)
+    (_show_environment if "env" in facts else _show_tasks)(facts, as_json)
+
+
+def _show_environment(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        _print_json(facts)
+        return
+    print(f"env     {facts['env']}, {facts['steps_per_second']:,.0f} steps/s")
+    print(f"sees    {facts['observation']}\ntakes   {facts['action']}")
+    for name, stage in facts["stages"].items():
+        print(f"{name:<7} {stage['method']}, {stage['parameters']:,} parameters,", end=" ")
+        print(f"{stage['envs']} environments ({stage['vector']}), {stage['memory_needed'] / 1e6:,.0f} MB of experience")
+    for doubt in facts["doubts"]:
+        print(f"\nWarning: {doubt}")
+
+
+def _show_tasks(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         for task in facts["tasks"]:
             _print_json({"prompt": task.row["prompt"], "answer": task.answer})
@@ -107,18 +123,19 @@ def score(file: Path, /, *overrides: str, reward: str, as_json: AsJson = False) 
 
 
 @app.command(name="eval", sort_key=3)
-def evaluate(target: str, /, *overrides: str, as_json: AsJson = False) -> None:
-    """Score a run's model, or a recipe's, on held-out tasks.
+def evaluate(target: str, /, *overrides: str, as_json: AsJson = False, video: Path | None = None) -> None:
+    """Score a run's policy, or a recipe's, on held-out tasks or episodes.
 
     Args:
         target: A run's folder, or a recipe.
         overrides: KEY=VALUE, such as data.eval=other.csv.
         as_json: Print one object, with `mean`, `low`, `high` and `n`.
+        video: Film an environment's first episode into this .mp4, .webm or .gif file.
     """
     from keel.run.statistics import show
 
     with _aside():
-        result = keel.evaluate(target, *overrides)
+        result = keel.evaluate(target, *overrides, video=video)
     if as_json:
         _print_json(result)
     else:
@@ -127,16 +144,16 @@ def evaluate(target: str, /, *overrides: str, as_json: AsJson = False) -> None:
 
 @app.command(sort_key=4)
 def export(run: Path, /, *, to: Path, format: Literal["onnx", "c"] | None = None) -> None:
-    """Copy a run's model to a folder that plain `transformers` loads.
+    """Copy a run's model to a folder, or write a control policy as one checked file.
 
     Args:
         run: A finished run's folder.
-        to: A new or empty folder.
-        format: Not for language models.
+        to: A new folder, or a new .onnx or .c file.
+        format: For a control policy. By default it follows the suffix of --to.
     """
-    if format:
-        raise UserError(f"--format {format} is not for language models. Leave it out to get a Hugging Face folder.")
-    print(keel.export(run, to))
+    with _aside():
+        written = keel.export(run, to, format)
+    print(written)
 
 
 @app.command(sort_key=5)
@@ -158,4 +175,4 @@ def methods(name: str | None = None, /, *, as_json: AsJson = False) -> None:
         elif name:
             print(dump_yaml(asdict(method)), end="")
         else:
-            print(f"{method.name:<8}{method.purpose}")
+            print(f"{method.name:<22}{method.stage:<8}{method.purpose}")

@@ -21,6 +21,7 @@ from keel.lm.stages.workbench import Workbench
 from keel.lm.tasks.sets import Demands, TaskSets
 from keel.lm.tasks.splits import digest
 from keel.run.compute import drive
+from keel.run.devices import choose_device
 from keel.run.progress import Progress
 from keel.run.runner import Evaluation, Trainer
 from keel.run.seeds import derive
@@ -46,7 +47,7 @@ class Examination:
         self.sets = TaskSets(
             setup, self.card.chat, self.card.context, demands(setup.eval.reward, setup.eval.max_tokens)
         )
-        device = hardware.choose_device(setup.device)
+        device = choose_device(setup.device)
         precision = hardware.choose_precision(setup.precision, device)
         self.blueprint = Blueprint(setup.model, str(device), precision, setup.lora, derive(setup.seed, "lora"))
         self.memory = hardware.memory_bytes(device)
@@ -86,6 +87,8 @@ class Examination:
 
 class LanguageSession(Examination):
     """Implements the runner's `Session`."""
+
+    packages = ("transformers",)
 
     def __init__(self, recipe: LanguageRecipe, progress: Progress, episodes: Path | None = None) -> None:
         super().__init__(recipe, progress)

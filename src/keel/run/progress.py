@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import count
-from statistics import fmean
 from typing import Any
 
 from rich.console import Console
@@ -46,15 +45,17 @@ class Progress:
     @contextmanager
     def stepping(self, stage: str, done: int, total: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
         """Yields a function to call with each step's metrics."""
-        recent = deque[float](maxlen=20)
+        recent = deque([(done, 0.0)], maxlen=21)
 
         def advance(metrics: Mapping[str, Any]) -> None:
             step, seconds = metrics["step"], metrics["seconds"]
-            recent.append(seconds)
+            pace = seconds / (step - recent[-1][0])
+            recent.append((step, recent[-1][1] + seconds))
+            left = (recent[-1][1] - recent[0][1]) / (step - recent[0][0]) * (total - step)
             facts = [form.format(metrics[key]) for key, form in SHOWN.items() if metrics.get(key) is not None][:1]
-            facts += [f"{seconds:.1f} s/step"]
+            facts += [f"{pace:.1f} s/step" if pace > 0.1 or not pace else f"{1 / pace:,.0f} steps/s"]
             facts += [f"{metrics['tokens'] / seconds:.0f} tokens/s"] if metrics.get("tokens") else []
-            facts += [f"{timedelta(seconds=round(fmean(recent) * (total - step)))} left"]
+            facts += [f"{timedelta(seconds=round(left))} left"]
             facts += [form.format(metrics[key]) for key, form in TROUBLE.items() if metrics.get(key)]
             update(step, "  ".join(facts))
             if not self._console.is_terminal:

@@ -62,7 +62,9 @@ class Recipe:
             path = _find(Path(source).expanduser())
             settings = parse_yaml(path.read_bytes(), str(path))
             if not isinstance(settings, dict):
-                raise UserError(f"{path}: a recipe is a set of `key: value` lines, with `model`, `data` and `stages`.")
+                raise UserError(
+                    f"{path}: a recipe is a set of `key: value` lines, such as `model` or `env`, and `stages`."
+                )
             recipe = cls(**{str(key): value for key, value in settings.items()})
             recipe.path = path
         for override in overrides:
@@ -84,6 +86,8 @@ class Recipe:
         except ValidationError as invalid:
             error = invalid.errors()[0]
         keys = (*error["loc"], *error.get("ctx", {}).get("keys", ()))
+        if len(keys) > 2 and keys[0] == "stages" and isinstance(entry := self.settings["stages"][keys[1]], dict):
+            keys = (*keys[:2], next(iter(entry)), *keys[3:])  # in place of the name of the stage's class
         message = error["msg"]
         if error["type"] == "missing":
             message = "this key is required. Add it."

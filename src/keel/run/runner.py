@@ -36,7 +36,7 @@ class Trainer(Protocol):
     """A stage while it runs."""
 
     async def step(self, index: int) -> dict[str, Any]:
-        """Take step `index`, counted from 0, and return its metrics."""
+        """Take step `index`, counted from 0, and return its metrics. One that takes several gives the last as `step`."""
 
     def state(self) -> dict[str, Any]: ...
 
@@ -57,6 +57,10 @@ class Pipeline(Protocol):
 
 class Session(Protocol):
     """A domain's side of a run: the policy, its data, and the stages that train it."""
+
+    @property
+    def packages(self) -> Sequence[str]:
+        """Those besides keel and torch whose versions a run records."""
 
     @property
     def recipe(self) -> Any:
@@ -117,7 +121,7 @@ class Runner:
                 self._at = Position()
                 shutil.rmtree(self._run.path / "episodes", ignore_errors=True)
             choices = self._session.load()
-            versions = {name: version(name) for name in ("keel-rl", "torch", "transformers")}
+            versions = {name: version(name) for name in ("keel-rl", "torch", *self._session.packages)}
             self._run.write("recipe.yaml", dump_yaml(self._session.recipe.model_dump(mode="json", fallback=repr)))
             environment = {"versions": versions, "choices": choices, "folder": self._run.path.resolve()}
             self._run.write("environment.json", environment | {"identity": identity})
@@ -183,8 +187,8 @@ class Runner:
                     start = time.monotonic()
                     metrics = await trainer.step(at.step)
                     seconds = time.monotonic() - start
-                    at.step, at.logged, at.seconds = at.step + 1, at.logged + 1, at.seconds + seconds
-                    metrics = {"stage": stage.name, "step": at.step, "seconds": seconds, "reward": None, **metrics}
+                    metrics = {"stage": stage.name, "step": at.step + 1, "seconds": seconds, "reward": None, **metrics}
+                    at.step, at.logged, at.seconds = metrics["step"], at.logged + 1, at.seconds + seconds
                     self._run.log(metrics)
                     advance(metrics)
                     if at.step == stage.steps or time.monotonic() - saved_at >= self._recipe.checkpoint.seconds:

@@ -3,8 +3,8 @@ from transformers import LlamaConfig
 
 from keel import UserError
 from keel.lm.model.budget import Budget
-from keel.lm.model.hardware import choose_device
 from keel.lm.recipe import Memory
+from keel.run.devices import choose_device
 
 
 def plan(gigabytes):

@@ -1,4 +1,4 @@
-"""Every choice that depends on the machine: device, precision, memory, and the kernels for matrix products."""
+"""Every choice that depends on the machine: precision, memory, and the kernels for matrix products."""
 
 import ctypes
 import os
@@ -12,21 +12,10 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from keel.errors import UserError
+from keel.run.devices import has_onednn, onednn
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4
-
-
-def choose_device(name: str) -> torch.device:
-    best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        device = best if name == "auto" else torch.device(name)
-    except RuntimeError:
-        raise UserError(f"device: '{name}' is not a device. Use auto, cpu, cuda, cuda:1 or mps.") from None
-    if device.type != "cpu" and (device.type != best.type or (device.index or 0) >= torch.accelerator.device_count()):
-        raise UserError(f"device: this machine has no '{name}'. Leave `device` out to use {best.type}.")
-    return device
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -36,7 +25,7 @@ def choose_precision(name: str, device: torch.device) -> str:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = _has_onednn(device) and torch.cpu._is_avx512_bf16_supported()
+        native = has_onednn(device) and torch.cpu._is_avx512_bf16_supported()
     return "bf16" if native else "fp32"
 
 
@@ -64,29 +53,19 @@ def avoid_page_faults(device: torch.device) -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
-def _has_onednn(device: torch.device) -> bool:
-    return device.type == "cpu" and platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
-
-
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias."""
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return product
-
-
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _onednn(x, weight, bias)
+        return onednn(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         rows = upstream.flatten(0, -2)
         return (
-            _onednn(upstream, weight.T) if ctx.needs_input_grad[0] else None,
-            _onednn(rows.T, x.flatten(0, -2).T) if ctx.needs_input_grad[1] else None,
+            onednn(upstream, weight.T) if ctx.needs_input_grad[0] else None,
+            onednn(rows.T, x.flatten(0, -2).T) if ctx.needs_input_grad[1] else None,
             rows.sum(0) if ctx.needs_input_grad[2] else None,
         )
 
@@ -94,8 +73,7 @@ class _Linear(torch.autograd.Function):
 class Product:
     """A linear layer's `forward` through oneDNN.
 
-    torch sends fp32 products to MKL, which runs at half speed on AMD processors, and in any precision it rearranges
-    the weights on each call. Sampling therefore keeps them packed, until `unpack`.
+    torch rearranges the weights on each call. Sampling therefore keeps them packed, until `unpack`.
     """
 
     def __init__(self, layer: nn.Linear | Conv1D) -> None:
@@ -108,7 +86,7 @@ class Product:
             if self._packed is None:
                 self._packed = torch.ops.mkldnn._reorder_linear_weight(self._weight.detach().contiguous(), 32)
                 self._bias = self._layer.bias
-            return _onednn(x, self._packed, self._bias)
+            return onednn(x, self._packed, self._bias)
         if self._weight.dtype == torch.float32:
             return _Linear.apply(x, self._weight, self._layer.bias)  # type: ignore[no-any-return, no-untyped-call]
         return nn.functional.linear(x, self._weight, self._layer.bias)
@@ -126,7 +104,7 @@ class Product:
 
 def tune_products(model: nn.Module, device: torch.device, dtype: torch.dtype) -> list[Product]:
     """Give the model's linear layers the fastest kernels here, where torch's own are not."""
-    if not _has_onednn(device) or not (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if not has_onednn(device) or not (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return []
     layers = [
         layer

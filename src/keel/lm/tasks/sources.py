@@ -3,14 +3,12 @@
 import inspect
 import re
 from collections.abc import Collection, Iterable, Sized
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from keel import tables
-from keel.errors import UserError, describe, suggest
+from keel.errors import UserError, describe, require, suggest
 from keel.lm.recipe import Source
 from keel.run.parts import load_reference
 from keel.tables import Table
@@ -56,17 +54,8 @@ def _generate(function: Any, seed: int, size: int | None, settings: dict[str, An
     return (dict(row) if isinstance(row, dict) else row for row in function(**taken | settings))
 
 
-def _extra(module: str, extra: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ModuleNotFoundError:
-        raise UserError(
-            f"this source needs `{module}`. Install keel with its extra: pip install '.[{extra}]'."
-        ) from None
-
-
 def _gym(name: str, seed: int, size: int, settings: dict[str, Any]) -> Iterable[Any]:
-    gym = _extra("reasoning_gym", "gym")
+    gym = require("reasoning_gym", "gym")
     if name not in gym.factory.DATASETS:
         raise UserError(f"reasoning-gym has no task '{name}'. {suggest(name, gym.factory.DATASETS)}")
     return list(gym.create_dataset(name, **{"seed": seed, "size": size} | settings))
@@ -78,7 +67,7 @@ def _hub(name: str, split: str, settings: dict[str, Any]) -> Iterable[Any]:
             f"data.{split}: '{name}' is not a file that exists, a hub data set (owner/name), file.py:function "
             f"or {GYM}NAME."
         )
-    datasets = _extra("datasets", "hub")
+    datasets = require("datasets", "hub")
     options = {"name": settings.pop("config", None), "split": "test" if split == "eval" else split} | settings
     data = datasets.load_dataset(name, **options)
     named = {key: kind for key, kind in data.features.items() if isinstance(kind, datasets.ClassLabel)}

@@ -1,0 +1,1 @@
+"""Control policies: any Gymnasium environment in, a checked and deployable policy out."""

@@ -1,0 +1,1 @@
+"""Environments: making them, stepping them in batches, and their episode boundaries."""

@@ -1,0 +1,1 @@
+"""The one place where functions of tensors are traced and compiled."""

@@ -1,0 +1,76 @@
+"""A trace as a torch.fx graph, whose inputs are the static tensors."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._pytree import tree_map_only
+
+from keel.control.programs.tracing import Call, Trace, aten, identity, memory_of, whole
+from keel.run.devices import has_onednn
+
+# A call to oneDNN costs about 12 microseconds, which it repays from this many multiplications.
+LARGE_PRODUCT = 2_000_000
+
+
+@dataclass(frozen=True)
+class Graph:
+    module: fx.GraphModule
+    inputs: list[Tensor]
+
+
+def multiplications(call: Call) -> int:
+    if call.operation in (aten.mm.default, aten.addmm.default):
+        return int(call.result.numel() * call.args[-1].shape[0])
+    return int(call.result.numel() * call.args[1][0].numel()) if call.operation is aten.convolution.default else 0
+
+
+def to_graph(trace: Trace, by_buffer: bool) -> Graph:
+    """`by_buffer` passes each buffer once and takes views inside, since a compiler assumes that inputs never overlap."""
+    graph, inputs = fx.Graph(), list[Tensor]()
+    nodes: dict[Hashable, fx.Node] = {}
+
+    def placeholder(key: Hashable, tensor: Tensor) -> fx.Node:
+        if key not in nodes:
+            with graph.inserting_after(nodes["last input"]) if inputs else graph.inserting_before(None):
+                nodes[key] = nodes["last input"] = graph.placeholder(f"static_{len(inputs)}")
+            inputs.append(tensor.detach())
+        return nodes[key]
+
+    def node_of(tensor: Tensor) -> fx.Node:
+        if identity(tensor) in nodes or not by_buffer:
+            return placeholder(identity(tensor), tensor)
+        buffer = whole(tensor)
+        base = placeholder(memory_of(tensor), buffer)
+        if tensor.is_contiguous() and tensor.numel() == buffer.numel():
+            return graph.call_function(aten.view.default, (base, [*tensor.shape]))
+        geometry = [*tensor.shape], [*tensor.stride()], tensor.storage_offset()
+        return graph.call_function(aten.as_strided.default, (base, *geometry))
+
+    for call in trace.calls:
+        if call.operation is aten.detach.default:
+            continue
+        args, kwargs = tree_map_only(Tensor, node_of, (call.args, call.kwargs))
+        node = _emit(graph, call, args, kwargs)
+        if isinstance(call.result, list | tuple):
+            for index, part in enumerate(call.result):
+                if part is not None:
+                    nodes[identity(part)] = graph.call_function(getitem, (node, index))
+        elif not call.operation._schema.is_mutable:
+            nodes[identity(call.result)] = node
+    graph.output(())
+    graph.eliminate_dead_code()
+    return Graph(fx.GraphModule({}, graph), inputs)
+
+
+def _emit(graph: fx.Graph, call: Call, args: Any, kwargs: Any) -> fx.Node:
+    product = call.operation in (aten.mm.default, aten.addmm.default) and not kwargs
+    if not (product and multiplications(call) >= LARGE_PRODUCT and has_onednn(call.result.device)):
+        return graph.call_function(call.operation, args, kwargs)
+    *bias, x, weight = args
+    operands = x, graph.call_function(aten.t.default, (weight,)), None
+    node = graph.call_function(torch.ops.mkldnn._linear_pointwise.default, (*operands, "none", [], ""))
+    return graph.call_function(aten.add.Tensor, (node, *bias)) if bias else node
