@@ -14,6 +14,9 @@ from keel.run.devices import has_onednn
 
 # A call to oneDNN costs about 12 microseconds, which it repays from this many multiplications.
 LARGE_PRODUCT = 2_000_000
+# The gradient of a first layer with fewer inputs than this is several times faster as its transpose.
+NARROW = 32
+PRODUCTS = (aten.mm.default, aten.addmm.default)
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,13 @@ class Graph:
 
 
 def multiplications(call: Call) -> int:
-    if call.operation in (aten.mm.default, aten.addmm.default):
+    if call.operation in PRODUCTS:
         return int(call.result.numel() * call.args[-1].shape[0])
     return int(call.result.numel() * call.args[1][0].numel()) if call.operation is aten.convolution.default else 0
 
 
-def to_graph(trace: Trace, by_buffer: bool) -> Graph:
-    """`by_buffer` passes each buffer once and takes views inside, since a compiler assumes that inputs never overlap."""
+def to_graph(trace: Trace, compiling: bool) -> Graph:
+    """A compiler assumes that inputs never overlap, so for one each buffer is passed once, with its views inside."""
     graph, inputs = fx.Graph(), list[Tensor]()
     nodes: dict[Hashable, fx.Node] = {}
 
@@ -41,7 +44,7 @@ def to_graph(trace: Trace, by_buffer: bool) -> Graph:
         return nodes[key]
 
     def node_of(tensor: Tensor) -> fx.Node:
-        if identity(tensor) in nodes or not by_buffer:
+        if identity(tensor) in nodes or not compiling:
             return placeholder(identity(tensor), tensor)
         buffer = whole(tensor)
         base = placeholder(memory_of(tensor), buffer)
@@ -54,7 +57,7 @@ def to_graph(trace: Trace, by_buffer: bool) -> Graph:
         if call.operation is aten.detach.default:
             continue
         args, kwargs = tree_map_only(Tensor, node_of, (call.args, call.kwargs))
-        node = _emit(graph, call, args, kwargs)
+        node = _emit(graph, call, args, kwargs, compiling)
         if isinstance(call.result, list | tuple):
             for index, part in enumerate(call.result):
                 if part is not None:
@@ -66,11 +69,26 @@ def to_graph(trace: Trace, by_buffer: bool) -> Graph:
     return Graph(fx.GraphModule({}, graph), inputs)
 
 
-def _emit(graph: fx.Graph, call: Call, args: Any, kwargs: Any) -> fx.Node:
-    product = call.operation in (aten.mm.default, aten.addmm.default) and not kwargs
-    if not (product and multiplications(call) >= LARGE_PRODUCT and has_onednn(call.result.device)):
+def _emit(graph: fx.Graph, call: Call, args: Any, kwargs: Any, compiling: bool) -> fx.Node:
+    """The call, or for a matrix product its fastest form. Under a compiler, a bias fuses with what follows."""
+    if call.operation not in PRODUCTS or kwargs or not (compiling or _suits_onednn(call)):
         return graph.call_function(call.operation, args, kwargs)
-    *bias, x, weight = args
-    operands = x, graph.call_function(aten.t.default, (weight,)), None
-    node = graph.call_function(torch.ops.mkldnn._linear_pointwise.default, (*operands, "none", [], ""))
-    return graph.call_function(aten.add.Tensor, (node, *bias)) if bias else node
+
+    def apply(operation: Any, *operands: Any) -> fx.Node:
+        return graph.call_function(operation, operands)
+
+    (*bias, x, weight), (rows, inner), columns = args, call.args[-2].shape, call.result.shape[1]
+    if min(rows, inner, columns) == 1:
+        node = apply(aten.sum.dim_IntList, apply(aten.mul.Tensor, apply(aten.unsqueeze.default, x, 2), weight), [1])
+    elif columns < NARROW <= rows and not call.args[-2].is_contiguous():
+        flipped = apply(aten.mm.default, apply(aten.t.default, weight), apply(aten.t.default, x))
+        node = apply(aten.contiguous.default, apply(aten.t.default, flipped))
+    elif _suits_onednn(call):
+        node = apply(torch.ops.mkldnn._linear_pointwise.default, x, apply(aten.t.default, weight), None, "none", [], "")
+    else:
+        node = apply(aten.mm.default, x, weight)
+    return apply(aten.add.Tensor, node, *bias) if bias else node
+
+
+def _suits_onednn(call: Call) -> bool:
+    return multiplications(call) >= LARGE_PRODUCT and has_onednn(call.result.device)

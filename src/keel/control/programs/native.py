@@ -6,16 +6,20 @@ import platform
 import shutil
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from keel.control.programs.graphs import Graph
 
-OPTIONS = {"cpp.use_decompose_tanh": True, "assert_indirect_indexing": False}
+# The pattern matcher would put biases back into products, and takes seconds to start.
+OPTIONS = {"pattern_matcher": False, "cpp.use_decompose_tanh": True, "assert_indirect_indexing": False}
 
 
 def has_compiler() -> bool:
@@ -38,11 +42,27 @@ def build(graph: Graph, library: Path) -> None:
     from torch._inductor import aot_compile
 
     library.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=library.parent) as folder, warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with (
+        TemporaryDirectory(dir=library.parent) as folder,
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+        _onednn_for_any_weights(),
+    ):
         draft = Path(folder, library.name)
         options = OPTIONS | {"aot_inductor.output_path": str(draft), "cpp.threads": torch.get_num_threads()}
         aot_compile(graph.module, tuple(tensor.clone() for tensor in graph.inputs), options=options)
         draft.replace(library)
+
+
+def _onednn_for_any_weights() -> AbstractContextManager[object]:
+    """Inductor calls oneDNN only with frozen weights, though the call itself takes any."""
+    from torch._inductor import ir, lowering, mkldnn_ir
+
+    def lower(*operands: Any) -> Any:
+        return ir.TensorBox.create(mkldnn_ir.LinearUnary.create(*operands))
+
+    product = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+    return patch.dict(lowering.lowerings, {product.default: lower} if product else {})
 
 
 def load(graph: Graph, library: Path) -> Callable[[], object]:

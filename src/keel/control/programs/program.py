@@ -32,7 +32,7 @@ class Program:
 
         self._trace = trace(metered)
         self._noise = [partial(fill, generator=generator) for fill in self._trace.noise]
-        graph = to_graph(self._trace, by_buffer=False)
+        graph = to_graph(self._trace, compiling=False)
         self._run: Callable[[], object] = partial(graph.module.forward, *graph.inputs)
         self.operations = len(graph.module.graph.nodes) - len(graph.inputs)
         self.large = any(multiplications(call) >= LARGE_PRODUCT for call in self._trace.calls)
@@ -45,7 +45,7 @@ class Program:
         self._calls += 1
 
     def compile(self, announce: Callable[[], None]) -> None:
-        graph = to_graph(self._trace, by_buffer=True)
+        graph = to_graph(self._trace, compiling=True)
         if not (library := native.library_of(graph)).exists():
             announce()
             native.build(graph, library)
