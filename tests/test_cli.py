@@ -101,7 +101,8 @@ def test_score(command):
 
 
 def test_methods(command):
-    assert [method["name"] for method in lines(command("methods", "--json")[1])] == ["dapo", "grpo", "rloo"]
+    stages = {method["name"]: method["stage"] for method in lines(command("methods", "--json")[1])}
+    assert [stages[name] for name in ("dapo", "grpo", "rloo", "sac", "ppo_robot")] == ["rl"] * 3 + ["online"] * 2
     assert "high: 0.28" in command("methods", "dapo")[1]
 
 

@@ -105,7 +105,7 @@ class Collector:
         when = when or (step if column >= layout.size else "at its reset")
         raise UserError(
             f"environment {env} returned {float(values[env, column])} in {field} {when}, after {self.steps} steps "
-            "in all. Nothing has learnt from it. Mend the environment, or end the episode before this happens."
+            "in all. Nothing has learnt from it. Keep values finite and below 1e38, or end the episode first."
         )
 
     def metrics(self) -> dict[str, Any]:

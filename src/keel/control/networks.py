@@ -41,27 +41,23 @@ def floats(values: Sequence[np.ndarray]) -> Tensor:
 class Moments(nn.Module):
     """The running mean and deviation of each column (Chan et al. 1979). Calling it standardises, within 10."""
 
-    count: Tensor
-    sums: Tensor
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("sums", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
+        self.totals: Tensor = nn.Buffer(torch.zeros(3, size, dtype=torch.float64))
+        """The count, the mean, and the sum of squared deviations."""
+        self.mean: Tensor = nn.Buffer(torch.zeros(size))
+        self.scale: Tensor = nn.Buffer(torch.ones(size))
 
     def observe(self, rows: Tensor) -> None:
-        if len(rows) < 2 or not rows.shape[1]:
+        if not len(rows):
             return
-        before, (variance, mean) = int(self.count), torch.var_mean(rows, 0, correction=0)
-        total, shift = before + len(rows), mean - self.mean
-        self.sums += len(rows) * (variance + shift**2 * (before / total))
-        self.mean += shift * (len(rows) / total)
-        self.count.fill_(total)
-        self.scale.copy_((self.sums / total + 1e-8).rsqrt())
+        (count, mean, squares), (variance, centre) = self.totals, torch.var_mean(rows.double(), 0, correction=0)
+        total, shift = count + len(rows), centre - mean
+        squares += len(rows) * (variance + shift**2 * count / total)
+        mean += shift * len(rows) / total
+        count += len(rows)
+        self.mean.copy_(mean)
+        self.scale.copy_((squares / total + 1e-8).rsqrt().where(total > 1, 1))
 
     def forward(self, rows: Tensor) -> Tensor:
         return ((rows - self.mean) * self.scale).clamp(-10, 10)
@@ -78,9 +74,9 @@ class OneHot(nn.Module):
 
     def forward(self, choices: Tensor) -> Tensor:
         if len(set(self.counts)) == 1:
-            return (choices[..., None] == self.values.view(len(self.counts), -1)).flatten(-2).float()
+            return (choices[..., None] == self.values.view(len(self.counts), -1)).flatten(-2).to(choices.dtype)
         pairs = enumerate(self.values.split(self.counts))
-        return torch.cat([(choices[..., index : index + 1] == values).float() for index, values in pairs], -1)
+        return torch.cat([(choices[..., index : index + 1] == values).to(choices.dtype) for index, values in pairs], -1)
 
 
 class Vision(nn.Module):

@@ -143,7 +143,7 @@ class ControlSession:
     def overview(self) -> dict[str, Any]:
         """What `keel check` shows."""
         world, stages = self._world, {}
-        world.trial.examine()
+        world.trial.examine(self.recipe.env.time_limit)
         for stage in self.recipe.stages:
             trainer = OnlineTrainer(
                 stage,

@@ -75,6 +75,7 @@ class Copy:
         self._parameters: dict[str, Parameter] = {}
         self._values: dict[str, float] = {}
         self._episode, self._journal = 0, Journal(0, {}, None)
+        self._age, self._limit = 0, plan.env.time_limit
         self._spreads = {name: spread for name, spread in plan.randomize.items() if self._has(name, spread)}
 
     def _parameter(self, name: str) -> Parameter:
@@ -106,7 +107,7 @@ class Copy:
         if self._faults:
             self._faults.begin(seed)
         self._observe(self.env.reset(seed=seed)[0], observation := self._outcome.observation)
-        self._journal = Journal(seed, self._values, observation)
+        self._age, self._journal = 0, Journal(seed, self._values, observation)
         return observation  # type: ignore[no-any-return]
 
     def _observe(self, observation: Any, into: np.ndarray) -> None:
@@ -118,12 +119,12 @@ class Copy:
         action = self._plan.spaces.actions.unflatten(self._faults.actuated(command) if self._faults else command)
         observation, reward, terminated, truncated, _ = self.env.step(action)
         self._observe(observation, following := self._outcome.next_observation)
-        self._row[-4:] = (
-            reward.item() if isinstance(reward, np.ndarray) else reward,
-            bool(terminated),
-            bool(truncated),
-            1,
+        self._age += 1
+        reward, truncated = (
+            (reward.item() if isinstance(reward, np.ndarray) else reward),
+            truncated or self._age == self._limit,
         )
+        self._row[-4:] = reward, bool(terminated), bool(truncated), 1
         self._outcome.observation[:] = following
         self._journal.stepped(command, following)
         return following  # type: ignore[no-any-return]

@@ -44,7 +44,7 @@ def make(settings: Environment, **offered: Any) -> Any:
         raise UserError("env.time_limit: a vector environment resets itself, so it must keep its own time limit.")
     if not all(hasattr(env, name) for name in ("reset", "step")):
         raise UserError(f"env: {settings.label} gave {env!r}, which is not an environment with reset() and step().")
-    return gymnasium.wrappers.TimeLimit(env, settings.time_limit) if settings.time_limit else env
+    return env
 
 
 def has_native_vector(env: Any, settings: Environment) -> bool:

@@ -22,6 +22,9 @@ def _serve(pipe: Connection, parents_end: Connection, plan: bytes, indices: rang
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
+    # Forked processes would otherwise all draw the same numbers from the global generators.
+    np.random.seed()
+    torch.default_generator.seed()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         try:
             copies = Copies(cloudpickle.loads(plan), indices)

@@ -82,10 +82,10 @@ class Trial:
                 break
         return seen
 
-    def examine(self) -> None:
+    def examine(self, time_limit: int | None) -> None:
         """The longer trial of `keel check`."""
         seen = self.play(2000, seconds=3)
-        if not self.episodes:
+        if not (self.episodes or time_limit):
             self.doubts["end"] = f"No episode ended in {len(seen) - 1} steps. If none ever does, set env.time_limit."
         self.episodes = 0
         if not all(map(np.array_equal, seen, self.play(20, seconds=1))):
