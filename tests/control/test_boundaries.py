@@ -70,13 +70,10 @@ def test_a_time_limit_keeps_the_future_and_termination_wins(method, ends, value)
     with trainer(make, method=method, gamma=0.9, lr={"start": 0.03, "end": 0}, log_every=9999, **settings) as running:
         running.interval()
     learner, zero = running.learner, torch.zeros(1, 1)
-    if method == "dqn":
-        # The Huber loss finds a value nearer the median target, so only its side of the two is fixed.
-        assert (learner.policy.outputs(zero).item() > 9) == (value == 10)
-    else:
-        action = learner.policy.outputs(zero).tanh()
-        found = learner.critic(zero, zero[:, :0]) if method == "ppo" else learner.critics(zero, action)
-        assert found[0].item() == pytest.approx(value, rel=0.07)
+    outputs = learner.policy.outputs(zero)
+    if method != "dqn":
+        outputs = learner.critic(zero, zero[:, :0])[0] if method == "ppo" else learner.critics(zero, outputs.tanh())[0]
+    assert outputs.item() == pytest.approx(value, rel=0.07)
 
 
 @pytest.mark.parametrize("env", [partial(Counter, 4), *(counters(mode, [4]) for mode in MODES)])

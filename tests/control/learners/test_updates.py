@@ -99,12 +99,8 @@ def test_dqn(double):
     following = values[range(16), best] if double else values.amax(1)
     assert not torch.equal(values[range(16), best], values.amax(1))
     wanted = batch.reward + 0.9**batch.span * (1 - batch.terminated) * following
-    step(
-        loss := nn.functional.huber_loss(
-            policy.outputs(batch.observation)[range(16), batch.action[:, 0].long()], wanted
-        ),
-        policy,
-    )
+    taken = policy.outputs(batch.observation)[range(16), batch.action[:, 0].long()]
+    step(loss := nn.functional.mse_loss(taken, wanted) / 2, policy)
     learner.update()
     assert_same([learner.policy], [policy])
     assert learner.bench.programs.metrics()["loss"] == pytest.approx(loss.item(), rel=1e-4)

@@ -29,22 +29,24 @@ def make(settings: Environment, **offered: Any) -> Any:
         fixed = {"max_episode_steps": settings.time_limit, "disable_env_checker": True}
         return _registered(gymnasium.make, settings.name, fixed | offered | settings.settings)
     else:
-        with warnings.catch_warnings():  # importing some environments turns every warning into an error
-            function = load_reference(settings.name) if settings.file else settings.name
-            signature = inspect.signature(function)
-            arguments = {key: offered[key] for key in offered if key in signature.parameters} | settings.settings
-            try:
-                signature.bind(**arguments)
-            except TypeError as error:
-                raise UserError(
-                    f"env: {settings.label} cannot be called: {error}. Set its arguments in `env`."
-                ) from None
-            env = function(**arguments)
+        env = _called(settings, offered)
     if settings.time_limit and is_vector(env):
         raise UserError("env.time_limit: a vector environment resets itself, so it must keep its own time limit.")
     if not all(hasattr(env, name) for name in ("reset", "step")):
         raise UserError(f"env: {settings.label} gave {env!r}, which is not an environment with reset() and step().")
     return env
+
+
+def _called(settings: Environment, offered: dict[str, Any]) -> Any:
+    with warnings.catch_warnings():  # importing some environments turns every warning into an error
+        function = load_reference(settings.name) if settings.file else settings.name
+    signature = inspect.signature(function)
+    arguments = {key: offered[key] for key in offered if key in signature.parameters} | settings.settings
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UserError(f"env: {settings.label} cannot be called: {error}. Set its arguments in `env`.") from None
+    return function(**arguments)
 
 
 def has_native_vector(env: Any, settings: Environment) -> bool:

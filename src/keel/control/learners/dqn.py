@@ -1,10 +1,11 @@
 """DQN (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2015, arXiv 1509.06461).
 
-The policy's outputs are the values of the actions.
+The policy's outputs are the values of the actions. The error is squared: Huber's loss all but ignores a rare failure,
+so that a good policy forgets what to avoid.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from keel.control import recipe
 from keel.control.learners.base import Bench
@@ -34,7 +35,7 @@ class DQN(OffPolicy):
             best = (self.policy.outputs(batch.next_observation) if self._double else values).argmax(-1, keepdim=True)
             target = batch.reward + batch.discount(dials.gamma) * values.gather(-1, best).squeeze(-1)
         value = (self.policy.outputs(batch.observation) * self.policy.actions.one_hot(batch.action)).sum(-1)
-        loss = nn.functional.smooth_l1_loss(value, target)
+        loss = (value - target).square().mean() / 2
         self.optimiser.descend(loss, dials.lr, dials.max_grad_norm)
         return {"loss": loss, "value": value.mean(), "epsilon": dials.epsilon}
 

@@ -70,7 +70,9 @@ def to_graph(trace: Trace, compiling: bool) -> Graph:
 
 
 def _emit(graph: fx.Graph, call: Call, args: Any, kwargs: Any, compiling: bool) -> fx.Node:
-    """The call, or for a matrix product its fastest form. Under a compiler, a bias fuses with what follows."""
+    """The call, and for a matrix product its fastest form. Under a compiler, a bias fuses with what follows."""
+    if compiling and call.operation in (aten.view.default, aten._unsafe_view.default):
+        return graph.call_function(aten.reshape.default, args)  # the compiler may lay the operand out differently
     if call.operation not in PRODUCTS or kwargs or not (compiling or _suits_onednn(call)):
         return graph.call_function(call.operation, args, kwargs)
 

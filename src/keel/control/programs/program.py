@@ -101,6 +101,5 @@ class Programs:
     def metrics(self) -> dict[str, float]:
         return {name: value for program in self._calls for name, value in program.metrics().items()}
 
-    @property
-    def compiled(self) -> int:
-        return sum(program.compiled for program in self._calls)
+    def __iter__(self) -> Iterator[Program]:
+        return iter(self._calls)
