@@ -183,7 +183,12 @@ NESTED = spaces.Dict(
     ]
 )
 MIXED = spaces.Dict(
-    [("throttle", box(2, 5, 2)), ("gear", spaces.Discrete(3, start=1)), ("brake", box(0, np.inf))]
-    + [("lights", spaces.MultiBinary(2)), ("notch", spaces.Box(0, 9, (1,), np.int32))]
+    [
+        ("throttle", box(2, 5, 2)),
+        ("gear", spaces.Discrete(3, start=1)),
+        ("brake", box(0, np.inf)),
+        ("lights", spaces.MultiBinary(2)),
+        ("notch", spaces.Box(0, 9, (1,), np.int32)),
+    ]
 )
 PICTURE = spaces.Dict({"camera": spaces.Box(0, 255, (16, 20, 3), np.uint8), "speed": box()})

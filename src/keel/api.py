@@ -66,7 +66,7 @@ def score(file: Location, reward: Any, *overrides: str) -> list[dict[str, Any]]:
 
 
 def export(run: Location, to: Location, format: str | None = None, quiet: bool = False) -> Path:
-    """Copy a run's model to a new folder. Or write a control policy as one `onnx` or `c` file, as `to`'s suffix says."""
+    """Copy a run's model to a new folder, or write a control policy as one `onnx` or `c` file, by `to`'s suffix."""
     (domain, model), target = _saved(run), Path(to).expanduser().resolve()
     if target.is_file() or any(target.glob("*")) or target.is_relative_to(model.resolve()):
         raise UserError(f"{to} exists already, or lies inside the model. Choose a new name with --to.")

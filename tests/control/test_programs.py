@@ -66,7 +66,6 @@ def test_a_short_run_is_not_compiled():
 @pytest.mark.parametrize(("compiler", "note"), [("no-such-c++", "no C++ compiler"), ("false", "without compiling")])
 def test_it_works_without_a_compiler(monkeypatch, capsys, compiler, note):
     monkeypatch.setenv("CXX", compiler)
-    monkeypatch.setattr(native, "build", lambda *_: 1 / 0)
     threads = torch.get_num_threads()
     assert keel.train(control(Counter, {"compile": True})).summary["status"] == "finished"
     assert note in capsys.readouterr().err

@@ -119,7 +119,7 @@ def test_compiling_changes_nothing_but_rounding(observation, action, settings):
         with trainer(lambda: Anything(observation, action), {"compile": compile}, **settings) as running:
             start = {name: value.clone() for name, value in running.learner.state_dict().items()}
             running.interval()
-            assert all(program.compiled == compile for program in running.programs)
+            assert running.programs.compiled == compile
             states.append(running.learner.state_dict())
     for name, value in states[0].items():
         moved, gap = (value - start[name]).double().norm(), (value - states[1][name]).double().norm()

@@ -1,7 +1,7 @@
 """Scoring a policy: deterministic episodes from fixed starts, and a film of the first."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,7 +13,7 @@ from keel.control.collector import Collector
 from keel.control.envs.copies import Copies, Plan, real_columns
 from keel.control.envs.world import World
 from keel.control.policy import Policy
-from keel.control.programs.program import Program
+from keel.control.programs.program import Program, Programs
 from keel.control.recipe import Eval
 from keel.errors import UserError, require
 from keel.run.folder import replacing
@@ -23,7 +23,8 @@ from keel.run.runner import Evaluation
 VIDEO_SUFFIXES = (".mp4", ".gif", ".webm")
 
 
-def acting(policy: Policy, collector: Collector, settings: Eval) -> Program:
+@contextmanager
+def acting(policy: Policy, collector: Collector, settings: Eval) -> Iterator[Program]:
     device, layout = policy.actions.unit.device, collector.spaces.observations
     memory = torch.zeros(collector.count, policy.memory_size, device=device)
     noise = torch.zeros(layout.size, device=device)
@@ -39,7 +40,10 @@ def acting(policy: Policy, collector: Collector, settings: Eval) -> Program:
         if policy.memory_size:
             memory.copy_(following)
 
-    return Program(act, torch.Generator(device).manual_seed(settings.seed))
+    collector.batch.configure(settings.parameters)
+    program = (programs := Programs(torch.Generator(device).manual_seed(settings.seed))).add(act, calls=0)
+    with programs.running(False, Progress(quiet=True)):
+        yield program
 
 
 def evaluate(policy: Policy, world: World, settings: Eval, progress: Progress) -> Evaluation:
@@ -49,10 +53,8 @@ def evaluate(policy: Policy, world: World, settings: Eval, progress: Progress) -
     with (
         closing(world.for_evaluation(min(settings.envs, settings.episodes))) as batch,
         progress.counting("evaluating", len(range(0, len(seeds), batch.count))) as tick,
+        acting(policy, collector := Collector(batch, world.spaces), settings) as act,
     ):
-        batch.configure(settings.parameters)
-        collector = Collector(batch, world.spaces)
-        act = acting(policy, collector, settings)
         for start in range(0, len(seeds), batch.count):
             played = collector.play(act, seeds[start : start + batch.count], settings.max_steps)
             returns, lengths, cut = returns + played[0], lengths + played[1], cut + played[2]
@@ -80,14 +82,13 @@ def film(policy: Policy, world: World, settings: Eval, path: Path) -> None:
                 "--video needs an environment that renders as `rgb_array`. A function in `env` is given that mode "
                 "if it has the argument `render_mode`."
             )
-        batch.configure(settings.parameters)
-        act, rate = acting(policy, collector, settings), env.metadata.get("render_fps", 30)
+        rate = env.metadata.get("render_fps", 30)
         pace = (
             {"duration": 1000 / rate, "loop": 0}
             if path.suffix.lower() == ".gif"
             else {"fps": rate, "macro_block_size": 2}
         )
-        with replacing(path) as draft:
+        with acting(policy, collector, settings) as act, replacing(path) as draft:
             with imageio.get_writer(named := draft.with_suffix(path.suffix), **pace) as writer:
                 collector.play(_filming(env, writer, act), [settings.seed], settings.max_steps)
                 writer.append_data(np.asarray(env.render()))

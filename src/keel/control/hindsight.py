@@ -33,7 +33,7 @@ class Goals:
         if self._layout.size != self.desired.stop - self.desired.start:
             raise UserError("`hindsight` needs `achieved_goal` and `desired_goal` to have the same shape.")
         try:
-            self.judge(*np.zeros((2, self._layout.size), np.float32), terminated=0)
+            self.judge(origin := np.zeros(self._layout.size, np.float32), origin, terminated=0)
         except Exception as error:
             raise UserError(f"`hindsight` calls compute_reward with an empty `info`: {describe(error)}") from None
 

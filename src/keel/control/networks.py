@@ -140,7 +140,7 @@ class Memory(nn.Module):
 
     def forward(self, features: Tensor, memory: Tensor) -> Tensor:
         read, recalled = self.reads(features).split(self.size, -1), self.recalls(memory).split(self.size, -1)
-        reset, keep = (read[0] + recalled[0]).sigmoid(), (read[1] + recalled[1]).sigmoid()
+        reset, keep = torch.sigmoid(read[0] + recalled[0]), torch.sigmoid(read[1] + recalled[1])
         fresh: Tensor = (read[2] + reset * recalled[2]).tanh()
         return fresh + keep * (memory - fresh)
 

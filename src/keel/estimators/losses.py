@@ -11,10 +11,10 @@ if TYPE_CHECKING:
 LOG_RATIO_LIMIT = 20.0
 
 
-def clipped_surrogate(log_ratio: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
+def clipped_surrogate(log_ratio: Tensor, advantages: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
     """-min(r A, clip(r, 1 - low, 1 + high) A), with r = exp(log_ratio) (Schulman et al. 2017, arXiv 1707.06347)."""
     ratio = log_ratio.clamp(max=LOG_RATIO_LIMIT).exp()
-    return -(ratio * advantages).minimum(ratio.clamp(1 - low, 1 + high) * advantages)
+    return -(ratio * advantages).minimum(ratio.clamp(min=1 - low).clamp(max=1 + high) * advantages)
 
 
 def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:

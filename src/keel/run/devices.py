@@ -1,5 +1,6 @@
 """The choice of device, and the CPU's fastest matrix product."""
 
+import os
 import platform
 
 import torch
@@ -17,6 +18,10 @@ def choose_device(name: str) -> torch.device:
     if device.type != "cpu" and (device.type != best.type or (device.index or 0) >= torch.accelerator.device_count()):
         raise UserError(f"device: this machine has no '{name}'. Leave `device` out to use {best.type}.")
     return device
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def has_onednn(device: torch.device) -> bool:

@@ -36,7 +36,7 @@ class Trainer(Protocol):
     """A stage while it runs."""
 
     async def step(self, index: int) -> dict[str, Any]:
-        """Take step `index`, counted from 0, and return its metrics. One that takes several gives the last as `step`."""
+        """Take step `index`, counted from 0, and return its metrics. After several, `step` says how far it got."""
 
     def state(self) -> dict[str, Any]: ...
 

@@ -148,7 +148,8 @@ class Copy:
 class Copies:
     """A `Batch`."""
 
-    device, gaps = None, False
+    device: Any = None
+    gaps = False
 
     def __init__(self, plan: Plan, indices: range) -> None:
         self.count, self._plan = len(indices), plan

@@ -39,7 +39,7 @@ class Parameter:
             return
         value = int(value) if isinstance(self.nominal, int) and value == int(value) else float(value)
         if isinstance(holder, Mapping) or key.isdecimal():
-            holder[key if isinstance(holder, Mapping) else int(key)] = value  # type: ignore[index]
+            holder[key if isinstance(holder, Mapping) else int(key)] = value
         else:
             setattr(holder, key, value)
 

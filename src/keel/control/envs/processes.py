@@ -39,7 +39,8 @@ def _serve(pipe: Connection, parents_end: Connection, plan: bytes, indices: rang
 class Processes:
     """A `Batch`."""
 
-    device, gaps = None, False
+    device: Any = None
+    gaps = False
 
     def __init__(self, plan: Plan, count: int, cores: int) -> None:
         self.count = count

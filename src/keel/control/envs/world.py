@@ -1,6 +1,5 @@
 """A recipe's environment: its spaces, and batches of it for training and for evaluation."""
 
-import os
 from typing import Any
 
 from keel.control.envs import making
@@ -12,13 +11,10 @@ from keel.control.envs.vectors import Vector
 from keel.control.recipe import Online
 from keel.control.settings import Environment
 from keel.errors import UserError
+from keel.run.devices import cores
 
 # Seconds for a step, beyond which the messages between processes cost less than they save.
 SLOW = 5e-4
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class World:

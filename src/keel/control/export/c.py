@@ -105,8 +105,8 @@ class Source:
             search = f"for (long k = 1; k < {args[0].shape[-1]}; k++) if ({score} > {best}) best = k;"
             self._block(heads, "long best = 0;", search, f"{self.at(out, i)} = (float)best;")
         elif name == "addmm":
-            (k,), inner = self.loops(args[1].shape[1:], "k")
-            product = f"{self.at(args[1], [i[0], k])} * {self.at(args[2], [k, i[1]])}"
+            k, inner = self.loops(args[1].shape[1:], "k")
+            product = f"{self.at(args[1], [i[0], *k])} * {self.at(args[2], [*k, i[1]])}"
             self._sum(heads, inner, product, self.at(args[0], i), self.at(out, i))
         elif name == "convolution":
             image, weight, bias, strides = args[:4]

@@ -144,12 +144,12 @@ class PPO(Learner):
         returns = discounted_sums(terms.flip(0), discounts.flip(0)).flip(0)
         self._returns.copy_(returns[-1])
         self.return_moments.observe(returns[self._rollout.span > 0][:, None])
-        return (rewards * self.return_moments.scale).clamp(-10, 10)
+        return torch.clamp(rewards * self.return_moments.scale, -10, 10)
 
     def _sequences(self, logprob: Tensor, advantage: Tensor, target: Tensor) -> Samples:
         def cut(steps: Tensor) -> Tensor:
             """[time, envs, ...] as [sequences, length, ...]."""
-            pieces = steps.unflatten(0, (len(steps) // self._length, self._length)).transpose(1, 2)
+            pieces: Tensor = steps.unflatten(0, (len(steps) // self._length, self._length)).transpose(1, 2)
             return pieces.flatten(0, 1).clone(memory_format=torch.contiguous_format)
 
         rollout = self._rollout

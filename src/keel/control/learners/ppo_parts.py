@@ -131,7 +131,7 @@ def disagreement(policy: NetworkPolicy, outputs: Tensor, action: Tensor) -> Tens
     """The squared error of the reals, plus the cross-entropy of the choices."""
     reals, counts = policy.actions.reals, policy.actions.counts
     mean, *scores = outputs.split([reals, *counts], -1)
-    error = (mean - action[..., :reals]).square().sum(-1)
+    error: Tensor = (mean - action[..., :reals]).square().sum(-1)
     if counts:
         logprobs = torch.cat([score.log_softmax(-1) for score in scores], -1)
         error = error - (logprobs * policy.actions.one_hot(action[..., reals:])).sum(-1)

@@ -1,25 +1,31 @@
-"""A graph as machine code, by AOTInductor. Libraries are kept on disk, and loading one imports nothing."""
+"""Graphs as machine code. Libraries are kept on disk, and loading one takes milliseconds."""
 
 import hashlib
 import os
+import pickle
 import platform
 import shutil
-import warnings
+import subprocess
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from keel.control.programs.graphs import Graph
 
-# The pattern matcher would put biases back into products, and takes seconds to start.
-OPTIONS = {"pattern_matcher": False, "cpp.use_decompose_tanh": True, "assert_indirect_indexing": False}
+OPTIONS = {
+    "pattern_matcher": False,  # it would put biases back into products
+    "assert_indirect_indexing": False,
+    "cpp.use_decompose_tanh": True,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    # These two each take seconds that two or three programs do not repay.
+    "cpp.vec_isa_ok": True,
+    "aot_inductor.precompile_headers": False,
+}
 
 
 def has_compiler() -> bool:
@@ -30,40 +36,28 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keel", "programs")
 
 
-def library_of(graph: Graph) -> Path:
-    """Named by all that the machine code depends on."""
-    inputs = [(tensor.shape, tensor.dtype) for tensor in graph.inputs]
-    processor = platform.machine(), np.show_config(mode="dicts")["SIMD Extensions"]
-    facts = graph.module.code, inputs, OPTIONS, torch.__version__, torch.get_num_threads(), processor
-    return cache_folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.so"
+class Library:
+    """Named by all that its machine code depends on."""
 
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        inputs = [(tensor.shape, tensor.dtype) for tensor in graph.inputs]
+        self._request: tuple[Any, ...] = inputs, OPTIONS | {"cpp.threads": torch.get_num_threads()}
+        processor = platform.machine(), np.show_config(mode="dicts")["SIMD Extensions"]
+        facts = graph.module.code, self._request, torch.__version__, processor
+        self.path = cache_folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.so"
 
-def build(graph: Graph, library: Path) -> None:
-    from torch._inductor import aot_compile
+    def build(self) -> None:
+        command = [sys.executable, "-P", "-m", "keel.control.programs.builder", str(self.path)]
+        ended = subprocess.run(command, input=pickle.dumps((self._graph.module, *self._request)), capture_output=True)
+        if ended.returncode:
+            lines = ended.stderr.decode(errors="replace").splitlines()
+            raise RuntimeError(next((line for line in reversed(lines) if "Error" in line), ended.returncode))
 
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        TemporaryDirectory(dir=library.parent) as folder,
-        warnings.catch_warnings(action="ignore"),
-        torch.no_grad(),
-        _onednn_for_any_weights(),
-    ):
-        draft = Path(folder, library.name)
-        options = OPTIONS | {"aot_inductor.output_path": str(draft), "cpp.threads": torch.get_num_threads()}
-        aot_compile(graph.module, tuple(tensor.clone() for tensor in graph.inputs), options=options)
-        draft.replace(library)
-
-
-def _onednn_for_any_weights() -> AbstractContextManager[object]:
-    """Inductor calls oneDNN only with frozen weights, though the call itself takes any."""
-    from torch._inductor import ir, lowering, mkldnn_ir
-
-    def lower(*operands: Any) -> Any:
-        return ir.TensorBox.create(mkldnn_ir.LinearUnary.create(*operands))
-
-    product = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    return patch.dict(lowering.lowerings, {product.default: lower} if product else {})
-
-
-def load(graph: Graph, library: Path) -> Callable[[], object]:
-    return partial(torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run, graph.inputs)
+    def load(self) -> Callable[[], object]:
+        try:
+            runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(self.path), 1)
+        except RuntimeError:
+            self.path.unlink(missing_ok=True)  # so that the next run builds it again
+            raise
+        return partial(runner.run, self._graph.inputs)

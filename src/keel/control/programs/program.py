@@ -1,6 +1,7 @@
 """Programs: functions that are traced once and then replayed, as machine code where that repays compiling them."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,11 +11,12 @@ from torch import Tensor
 from keel.control.programs import native
 from keel.control.programs.graphs import LARGE_PRODUCT, multiplications, to_graph
 from keel.control.programs.tracing import trace
-from keel.errors import describe
+from keel.run.devices import cores
 from keel.run.progress import Progress
 
 # Seconds: what compiling saves on each operation of each call, and what it costs for a program and for each operation.
-SAVING, FIXED_COST, COST = 3e-6, 5.0, 0.02
+SAVING, FIXED_COST, COST = 3.5e-6, 10.0, 0.02
+LEAST_SAVING = 0.25
 MOST_METRICS = 16
 
 
@@ -44,12 +46,11 @@ class Program:
         self._run()
         self._calls += 1
 
-    def compile(self, announce: Callable[[], None]) -> None:
-        graph = to_graph(self._trace, compiling=True)
-        if not (library := native.library_of(graph)).exists():
-            announce()
-            native.build(graph, library)
-        self._run, self.compiled = native.load(graph, library), True
+    def library(self) -> native.Library:
+        return native.Library(to_graph(self._trace, compiling=True))
+
+    def use(self, library: native.Library) -> None:
+        self._run, self.compiled = library.load(), True
 
     def metrics(self) -> dict[str, float]:
         """The means since the last time."""
@@ -78,28 +79,38 @@ class Programs:
         threads = torch.get_num_threads()
         torch.set_num_threads(threads if any(program.large for program in self._calls) else 1)
         try:
-            self._compile([program for program in self._calls if self._repays(program, compile)], progress)
+            self._compile(self._chosen(compile), progress)
             yield
         finally:
             torch.set_num_threads(threads)
 
-    def _repays(self, program: Program, compile: bool | None) -> bool:
-        saved, cost = self._calls[program] * program.operations * SAVING, FIXED_COST + program.operations * COST
-        return self._generator.device.type == "cpu" and (saved > cost if compile is None else compile)
+    def _chosen(self, compile: bool | None) -> list[Program]:
+        """They compile side by side, so the largest sets the cost. It must be repaid by the second such run."""
+        savings = {program: calls * program.operations * SAVING for program, calls in self._calls.items() if calls}
+        cost = FIXED_COST + COST * max((program.operations for program in savings), default=0)
+        wanted = 2 * sum(savings.values()) > cost if compile is None else compile
+        on_cpu = self._generator.device.type == "cpu"
+        return [program for program in savings if wanted and on_cpu and (compile or savings[program] > LEAST_SAVING)]
 
     def _compile(self, programs: list[Program], progress: Progress) -> None:
-        if programs and not native.has_compiler():
+        libraries = [program.library() for program in programs]
+        missing = [library for library in libraries if not library.path.exists()]
+        if missing and not native.has_compiler():
             progress.note("There is no C++ compiler. With g++ or clang++ installed, this run would be faster.")
             return
-        for program in programs:
-            try:
-                program.compile(lambda: progress.note("Compiling, which later runs of the same shape will skip."))
-            except Exception as error:
-                progress.note(f"Going on without compiling, which failed. {describe(error).splitlines()[0]}")
-                return
+        if missing:
+            progress.note("Compiling, which later runs of the same shape will skip.")
+        try:
+            with ThreadPoolExecutor(cores()) as pool:
+                [*pool.map(native.Library.build, missing)]
+            for program, library in zip(programs, libraries, strict=True):
+                program.use(library)
+        except RuntimeError as error:
+            progress.note(f"Going on without compiling, which failed. {str(error).splitlines()[0]}")
 
     def metrics(self) -> dict[str, float]:
         return {name: value for program in self._calls for name, value in program.metrics().items()}
 
-    def __iter__(self) -> Iterator[Program]:
-        return iter(self._calls)
+    @property
+    def compiled(self) -> bool:
+        return any(program.compiled for program in self._calls)

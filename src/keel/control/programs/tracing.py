@@ -67,7 +67,7 @@ def trace(function: Callable[[], object]) -> Trace:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.trace = Trace()
         self.written: dict[int, tuple[Tensor, Tensor]] = {}
         self._temporary: set[int] = set()
