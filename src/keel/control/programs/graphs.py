@@ -13,7 +13,7 @@ from keel.control.programs.tracing import Call, Trace, aten, identity, memory_of
 from keel.run.devices import has_onednn
 
 # A call to oneDNN costs about 12 microseconds, which it repays from this many multiplications.
-LARGE_PRODUCT = 2_000_000
+LARGE_PRODUCT = 1_400_000
 # The gradient of a first layer with fewer inputs than this is several times faster as its transpose.
 NARROW = 32
 PRODUCTS = (aten.mm.default, aten.addmm.default)

@@ -20,6 +20,7 @@ from keel.control.programs.graphs import Graph
 OPTIONS = {
     "pattern_matcher": False,  # it would put biases back into products
     "assert_indirect_indexing": False,
+    "memory_planning": True,
     "cpp.use_decompose_tanh": True,
     "cpp.enable_floating_point_contract_flag": "fast",
     # These two each take seconds that two or three programs do not repay.
