@@ -176,6 +176,21 @@ def test_a_later_stage_goes_on_with_policy_and_critic():
         keel.check(control(SHORT, {"model": "r1"}))
 
 
+@pytest.mark.parametrize(("change", "kept"), [({}, True), ({"temperature": 0.25}, False)])
+def test_a_later_stage_keeps_what_was_tuned_unless_it_sets_it(change, kept):
+    first = REPLAYING | {"method": "sac", "hidden": [8], "steps": 64, "lr": 0.01}
+    run = keel.train(
+        control(SHORT, {"stages": [{"online": first}, {"online": first | change | {"lr": 0}}]}), quiet=True
+    )
+    tuned, later = (line["temperature"] for line in run.metrics)
+    assert (0.5 < later < tuned < 1) if kept else later == pytest.approx(0.25)
+
+
+def test_a_vector_environment_scores_the_same_afterwards():
+    run = keel.train(control(Sliders, {"eval": {"episodes": 6}}, **PPO), quiet=True)
+    assert keel.evaluate(run, env=Sliders, quiet=True) == run.summary["after"]
+
+
 @pytest.mark.parametrize(
     ("observation", "message"),
     [([1, 2], r"takes observation \(3 real"), ([0, np.nan, 0], r"observation\[1\] is not a finite"), ("abc", "takes")],

@@ -43,7 +43,12 @@ def evaluate(recipe: Recipe, run: Run | None, progress: Progress, video: Path | 
     from keel.control.envs.world import World
     from keel.control.session import ControlSession, device_for, policy_for
 
-    with closing(World(setup.env, min(setup.eval.envs, setup.eval.episodes))) as world:
+    # A vector environment is made as it was for training, so that it plays the same episodes.
+    if run:
+        count = Recipe.read(run.path / "recipe.yaml").settings["stages"][0]["online"]["envs"]
+    else:
+        count = setup.stages[0].envs if isinstance(setup, ControlRecipe) else setup.eval.envs
+    with closing(World(setup.env, count)) as world:
         if setup.model:
             policy = policy_for(Path(setup.model), world)
         elif isinstance(setup, ControlRecipe):

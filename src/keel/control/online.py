@@ -55,12 +55,6 @@ class OnlineTrainer:
         """Of the whole run."""
         return self._earlier + self.collector.steps
 
-    def inherit(self, earlier: Learner) -> None:
-        """Go on with an earlier stage's critics and optimisers, if they have the same shapes."""
-        ours, theirs = self.learner.state_dict(), earlier.state_dict()
-        if {name: value.shape for name, value in ours.items()} == {name: value.shape for name, value in theirs.items()}:
-            self.learner.load_state_dict(theirs)
-
     async def step(self, index: int) -> dict[str, Any]:
         return await compute(self.interval)
 

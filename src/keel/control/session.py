@@ -114,7 +114,7 @@ class ControlSession:
             earlier_steps=before.env_steps if before else 0,
         )
         if earlier and before:
-            self._trainer.inherit(before.learner)
+            self._trainer.learner.inherit(before.learner)
         return self._trainer
 
     async def evaluate(self, stage: Online | None, label: str) -> Evaluation:

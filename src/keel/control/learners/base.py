@@ -14,6 +14,13 @@ from keel.control.programs.program import Program, Programs
 from keel.control.recipe import Online
 from keel.control.settings import Schedule
 
+# What a learner tunes, and the setting that gives its first value.
+STARTED_BY = {"noise": "exploration", "temperature": "temperature", "parts": "lr"}
+
+
+def _shapes(module: nn.Module) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in module.state_dict().items()}
+
 
 class Dials:
     """A stage's numbers as tensors, such as `dials.lr`. So they can follow a schedule or differ between runs, and one
@@ -65,10 +72,19 @@ class Learner(nn.Module):
         super().__init__()
         self.policy, self.bench, self.collector = policy, bench, bench.collector
         self.dials, self.steps = Dials(stage, bench.device), stage.steps
+        self._starts = {part: getattr(stage, setting, None) for part, setting in STARTED_BY.items()}
 
     def advance(self) -> None:
         """Take some steps in the environments, and learn from them."""
         raise NotImplementedError
+
+    def inherit(self, earlier: "Learner") -> None:
+        """Go on with each of an earlier stage's networks and optimisers that has the same shapes and the same start."""
+        theirs = dict(earlier.named_children()) if type(earlier) is type(self) else {}
+        for name, part in self.named_children():
+            same_start = self._starts.get(name) == earlier._starts.get(name)
+            if name in theirs and same_start and _shapes(part) == _shapes(theirs[name]):
+                part.load_state_dict(theirs[name].state_dict())
 
     def acting(self, choose: Callable[[Tensor, Tensor], Tensor], steps: float) -> Program:
         """The program that gives the collector `choose(observation, first)`, for about so many steps in all."""
