@@ -75,6 +75,10 @@ def test_an_override_is_blamed_for_its_own_mistake(command):
     assert "'online.tau=7': online.tau: must be" in command("train", "pendulum", "online.tau=7")[2]
 
 
+def test_a_stage_that_ends_in_its_warmup_says_so(command):
+    assert "will learn nothing" in command("check", "pendulum", "online.steps=400")[2]
+
+
 def test_a_stage_without_an_environment_asks_for_one():
     with pytest.raises(keel.UserError, match="env: this key is required"):
         keel.check({"stages": ["online"]})

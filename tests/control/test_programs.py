@@ -58,6 +58,18 @@ def test_machine_code_does_the_same_and_is_built_once(capsys):
     assert [file.suffix for file in native.cache_folder().iterdir()] == [".so"]
 
 
+def test_a_tensor_made_inside_is_new_at_each_call():
+    def count():
+        total = torch.tensor(1.0)
+        total += 2
+        return {"total": total}
+
+    program = Program(count, torch.Generator())
+    for _ in range(3):
+        program()
+    assert program.metrics() == {"total": 3}
+
+
 def test_a_short_run_is_not_compiled():
     run = keel.train(control(Counter, {"compile": None}), quiet=True)
     assert (run.summary["status"], native.cache_folder().exists()) == ("finished", False)

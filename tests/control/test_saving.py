@@ -104,7 +104,7 @@ def test_an_environment_that_cannot_repeat_itself_restarts_and_loses_nothing_els
     assert "1 episodes start again" in capsys.readouterr().err
     rows = checkpoint.load(run.path / "checkpoints")["trainer"]["experience"]["replay"]["blocks"][0]
     assert (len(rows), rows[:, 3].nonzero().flatten().tolist(), run.metrics[-1]["updates"]) == (64, [0, 32], 54)
-    assert len(driven) == 64 + 2 * 5 + 2  # with two trials and two evaluations, and no replay
+    assert len(driven) == 64 + 4 * 5 + 2  # with four trials and two evaluations, and no replay
 
 
 def test_raising_steps_goes_on_with_the_adapted_rate():

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from keel.control.networks import Dense
+
 LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
@@ -37,7 +39,7 @@ class StateGaussian(Noise):
 
     def __init__(self, features: int, size: int, scale: float) -> None:
         super().__init__()
-        self.layer, self._start = nn.Linear(features, size), math.log(scale)
+        self.layer, self._start = Dense(features, size), math.log(scale)
 
     def log_std(self, features: Tensor) -> Tensor:
         log_std: Tensor = self.layer(features) + self._start

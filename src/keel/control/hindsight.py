@@ -1,5 +1,6 @@
 """Hindsight relabelling with the `future` strategy (Andrychowicz et al. 2017, arXiv 1707.01495)."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from keel.errors import UserError, describe
 
 # An episode that never ends is relabelled in pieces of this many steps.
 LONGEST = 1000
+# By how many the steps whose reward compute_reward gets wrong may outnumber those that it gets right.
+MOST_DOUBT = 30
 
 
 class Goals:
@@ -35,7 +38,10 @@ class Goals:
         try:
             self.judge(origin := np.zeros(self._layout.size, np.float32), origin, terminated=0)
         except Exception as error:
-            raise UserError(f"`hindsight` calls compute_reward with an empty `info`: {describe(error)}") from None
+            raise UserError(
+                "`hindsight` calls compute_reward with one goal (so reduce over axis=-1) and an empty `info`. "
+                f"That failed: {describe(error)}"
+            ) from None
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray, terminated: float) -> tuple[float, float]:
         """The reward, and whether the episode ends, which stays as it was if the environment has no rule."""
@@ -50,6 +56,7 @@ class Hindsight:
     def __init__(self, goals: Goals, spaces: Spaces, copies: int, envs: int, generator: torch.Generator) -> None:
         self._goals, self._spaces, self._copies, self._generator = goals, spaces, copies, generator
         self._episodes: list[list[np.ndarray]] = [[] for _ in range(envs)]
+        self._doubt = 0
 
     def __call__(self, rows: Tensor) -> list[Tensor]:
         latest, made = self._spaces.view(rows.cpu().numpy().copy()), []
@@ -58,8 +65,21 @@ class Hindsight:
                 made.append(self._relabelled(np.stack(episode)))
                 episode.clear()
             if latest.span[env]:
+                self._audit(self._spaces.view(latest.rows[env]))
                 episode.append(latest.rows[env])  # type: ignore[arg-type]
         return made
+
+    def _audit(self, step: Any) -> None:
+        """Relabelled rewards must be on the footing of real ones. A few may differ, by rounding or by a rare penalty."""
+        seen, paid = step.next_observation, float(step.reward)
+        computed = self._goals.judge(seen[self._goals.achieved], seen[self._goals.desired], 0)[0]
+        if paid or computed:
+            self._doubt = max(0, self._doubt + (-1 if math.isclose(paid, computed, rel_tol=0.01) else 1))
+        if self._doubt > MOST_DOUBT:
+            raise UserError(
+                f"`hindsight` needs compute_reward to give the reward that a step pays, but it gives {computed:g} "
+                f"where the step paid {paid:g}. Remove reward wrappers, and randomise nothing that it depends on."
+            )
 
     def _relabelled(self, episode: np.ndarray) -> Tensor:
         steps, goals = np.arange(len(episode)).repeat(self._copies), self._goals

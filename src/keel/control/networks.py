@@ -13,11 +13,19 @@ ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU}
 IMAGE_FEATURES = 256
 
 
+class Dense(nn.Linear):
+    """Starts with weights of variance 1 / inputs and no bias (LeCun et al. 1998)."""
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=self.in_features**-0.5)
+        nn.init.zeros_(self.bias)
+
+
 def layers(inputs: int, hidden: Sequence[int], activation: str, outputs: int | None = None) -> nn.Sequential:
     """Hidden layers, and a linear one after them if there are `outputs`."""
     sizes = [inputs, *hidden]
-    stack = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), ACTIVATIONS[activation]())]
-    return nn.Sequential(*stack, *([nn.Linear(sizes[-1], outputs)] if outputs else []))
+    stack = [layer for pair in pairwise(sizes) for layer in (Dense(*pair), ACTIVATIONS[activation]())]
+    return nn.Sequential(*stack, *([Dense(sizes[-1], outputs)] if outputs else []))
 
 
 def orthogonal(module: nn.Module, last_gain: float) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from keel.control.collector import Collector
+from keel.control.envs.copies import FAULTS
+from keel.control.envs.parameters import Parameter
 from keel.control.envs.world import World
 from keel.control.learners.base import Bench, Learner
 from keel.control.policy import Policy
@@ -37,8 +39,13 @@ class OnlineTrainer:
     ) -> None:
         self._stage, self._progress, self._earlier = stage, progress, earlier_steps
         self._generator = torch.Generator(policy.actions.unit.device).manual_seed(derive(seed, stage.name, "noise"))
-        self._values: dict[str, float] | None = None
+        self._values, self._begun = dict[str, float](), False
+        # Hindsight asks the spare copy of the environment for rewards, so that follows the parameters too.
+        shared = stage.parameters.keys() - set(FAULTS) if getattr(stage, "hindsight", 0) else ()
+        self._goal_parameters = {name: Parameter(world.env, name) for name in shared}
         with ExitStack() as stack:
+            for parameter in self._goal_parameters.values():
+                stack.callback(parameter.set, parameter.nominal)
             batch = world.for_training(stage, derive(seed, stage.name, "episodes"))
             stack.callback(batch.close)
             self.collector, self.programs = Collector(batch, world.spaces), Programs(self._generator)
@@ -61,14 +68,14 @@ class OnlineTrainer:
     def interval(self) -> dict[str, Any]:
         """Train up to the next multiple of `log_every`, or to the end of the rollout that holds it."""
         stage, collector, start = self._stage, self.collector, self.collector.steps
-        values = {name: schedule.at(start / stage.steps) for name, schedule in stage.parameters.items()}
-        if values != self._values:
-            collector.batch.configure(values)
-            if self._values is None:
-                collector.reset()
-            self._values = values
+        if not self._begun:
+            self._configure()
+            collector.reset()
+            self._begun = True
         end = min(stage.steps, (start // stage.log_every + 1) * stage.log_every)
         while collector.steps < end:
+            if stage.parameters:
+                self._configure()
             self.learner.advance()
         learning = self.programs.metrics() | self.learner.metrics()
         broken = [name for name, value in learning.items() if not math.isfinite(value)]
@@ -78,7 +85,17 @@ class OnlineTrainer:
                 "finite. Lower `lr`, or scale the rewards down."
             )
         position = {"step": min(collector.steps, stage.steps), "env_steps": self.env_steps}
-        return position | collector.metrics() | learning | {f"parameter/{name}": values[name] for name in values}
+        return position | collector.metrics() | learning | {f"parameter/{k}": v for k, v in self._values.items()}
+
+    def _configure(self) -> None:
+        """Schedules move in hundredths of the stage."""
+        progress = 100 * self.collector.steps // self._stage.steps / 100
+        values = {name: schedule.at(progress) for name, schedule in self._stage.parameters.items()}
+        if values != self._values:
+            self.collector.batch.configure(values)
+            self._values = values
+        for name, parameter in self._goal_parameters.items():
+            parameter.set(values[name])
 
     def state(self) -> dict[str, Any]:
         return {
@@ -93,7 +110,7 @@ class OnlineTrainer:
     def restore(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         self.learner.restore_experience(state["experience"])
-        self._values, self._earlier = state["values"], state["earlier_steps"]
+        self._values, self._earlier, self._begun = state["values"], state["earlier_steps"], True
         if restarted := self.collector.restore(state["collector"]):
             self._progress.note(f"{restarted} episodes start again, as the environment could not repeat them.")
         if state["random"]["device"] == self._generator.device.type:

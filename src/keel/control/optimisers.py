@@ -23,7 +23,7 @@ class Adam(nn.Module):
 
     def __init__(self, *modules: nn.Module, eps: float = 1e-8) -> None:
         super().__init__()
-        self._trained = [weight for module in modules for weight in module.parameters() if weight.requires_grad]
+        self._trained = [weight for weight in nn.ModuleList(modules).parameters() if weight.requires_grad]
         self.vector, self._eps = flatten(self._trained), eps
         self._betas = self.vector.new_tensor([0.9, 0.999])
         self.powers: Tensor = nn.Buffer(torch.ones_like(self._betas))

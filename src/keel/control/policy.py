@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from keel.control.actions import Actions
-from keel.control.networks import Encoder, Memory, layers
+from keel.control.networks import Dense, Encoder, Memory, layers
 from keel.control.spaces import Layout
 from keel.errors import UserError, describe
 
@@ -94,7 +94,7 @@ class NetworkPolicy(Policy):
         self.cell = Memory(self.encoder.size, self.memory_size) if self.memory_size else None
         sizes = [self.memory_size or self.encoder.size, *blueprint.hidden]
         self.trunk = layers(sizes[0], blueprint.hidden, blueprint.activation)
-        self.head = nn.Linear(sizes[-1], self.actions.outputs)
+        self.head = Dense(sizes[-1], self.actions.outputs)
 
     def recall(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """What the head reads, and the next memory."""

@@ -54,6 +54,10 @@ class ControlSession:
             except UserError as error:
                 raise UserError(f"stage {stage.name}: {error}") from None
             world.mode(stage)
+            if stage.steps <= (warmup := getattr(stage, "warmup", 0)):
+                progress.note(
+                    f"Stage {stage.name} will learn nothing, as it ends within its `warmup` of {warmup} steps."
+                )
         self._current = self._start or self._policies[recipe.stages[0].name]
         self._trainer: OnlineTrainer | None = None
         self._score: Evaluation | None = None
@@ -86,6 +90,7 @@ class ControlSession:
         spaces = self._world.spaces
         return {
             "the spaces": f"{spaces.observations}, {spaces.actions}",
+            "the environment's first steps": self._world.fingerprint(),
             "the environments": str([self._world.count(stage.envs) for stage in self.recipe.stages]),
             **{what: fingerprint(folder / WEIGHTS_FILE) for what, folder in folders.items() if folder},
         }

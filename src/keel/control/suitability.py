@@ -58,6 +58,7 @@ def check(stage: Online, world: World) -> None:
         vector = Vector(world.env, world.spaces, world.trial.device, 0, owned=False) if world.vector else None
         with closing(vector or Copies(world.plan(stage, 0), range(1))) as batch:
             batch.configure({name: schedule.start for name, schedule in stage.parameters.items()})
+            batch.reset()
 
 
 def _check_actions(stage: Online, spaces: Spaces) -> None:

@@ -64,9 +64,10 @@ def test_a_tensor_environment_learns_without_numpy(settings, monkeypatch):
 
 
 def test_parameters_follow_their_schedule_and_evaluation_keeps_the_nominal():
-    schedule = {"pay": {"start": 0, "end": 2, "over": 0.5}}
-    run = keel.train(control(Counter, method="sac", steps=48, log_every=12, parameters=schedule), quiet=True)
-    assert [(line["parameter/pay"], line["reward"]) for line in run.metrics] == [(0, 0), (1, 3), (2, 6), (2, 6)]
+    schedule = {"pay": {"start": 0, "end": 5, "over": 0.5}}
+    run = keel.train(control(Counter, method="sac", steps=10, log_every=3, parameters=schedule), quiet=True)
+    assert [line["parameter/pay"] for line in run.metrics] == [2, 5, 5, 5]
+    assert [line["reward"] for line in run.metrics] == [0 + 1 + 2, 3 + 4 + 5, 15, None]
     assert run.summary["after"]["mean"] == 3
     assert keel.evaluate(run, "eval.parameters.pay=5", env=Counter, quiet=True)["mean"] == 15
 
@@ -78,6 +79,17 @@ def test_randomisation_draws_for_each_episode_from_the_nominal():
     assert (rewards == rewards[:, :1]).all()
     assert (len(rewards.unique()), rewards.min() >= 2, rewards.max() <= 4) == (100, True, True)
     assert rewards.mean() == pytest.approx(3, abs=0.2)
+
+
+@pytest.mark.parametrize("settings", [{"parameters": {"pay": 5}}, {"randomize": {"pay": [5, 5]}}])
+def test_a_parameter_holds_where_reset_assigns_it(settings):
+    class Tidy(Counter):
+        def reset(self, *, seed=None, options=None):
+            self.pay = 0.0
+            return super().reset(seed=seed)
+
+    with trainer(Tidy, method="sac", **settings) as running:
+        assert running.interval()["reward"] == 15
 
 
 def test_the_preset_randomises_mujoco_physics_and_skips_it_elsewhere():
@@ -119,6 +131,8 @@ def test_actions_arrive_late_and_scaled_and_sensors_are_noisy():
         ("Pendulum-v1", {"randomize": {"g": [2, 1]}}, "low end"),
         ("Pendulum-v1", {"randomize": {"g": [1, 2]}, "parameters": {"g": 1}}, "in both"),
         ("Pendulum-v1", {"vector": "native"}, "registered vector version"),
+        (type("Fixed", (Counter,), {"gains": (1, 2)}), {"parameters": {"gains.0": 3}}, "in a tuple"),
+        (type("Whole", (Counter,), {"k": np.array([1, 2])}), {"randomize": {"k": [0, 3]}}, "holds integers"),
         (Sliders, {"randomize": {"speed": [0, 1]}}, "must randomise them"),
     ],
 )

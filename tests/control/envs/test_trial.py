@@ -40,6 +40,8 @@ class Seedless(Counter):
         (changed(step=lambda r: (r[0], np.ones(2), *r[2:])), r"reward has shape \(2,\)"),
         (changed(step=lambda r: (*r[:2], 0.5, *r[3:])), r"terminated is 0\.5. It must be a bool"),
         (type("Silent", (Sliders,), {"metadata": {}}), "autoreset_mode"),
+        (lambda: gymnasium.wrappers.NormalizeObservation(Counter()), "remove the wrapper NormalizeObservation"),
+        (lambda: gymnasium.make_vec("Pendulum-v1", wrappers=[gymnasium.wrappers.NormalizeReward]), "NormalizeReward"),
         (lambda: None, "not an environment"),
         (lambda size: Counter(), "missing a required argument: 'size'"),
         (lambda one=Counter(): one, "the same environment each time"),  # noqa: B008
@@ -72,6 +74,19 @@ def test_the_command_describes_a_sound_environment(command):
     assert "takes   action (1 real, -2 to 2)" in out
     stage = json.loads(command("check", "pendulum", "--json")[1])["stages"]["online"]
     assert stage["parameters"] == (3 + 1) * 64 + (64 + 1) * 64 + 65
+
+
+def test_an_observation_that_changes_shape_later_is_placed():
+    env = changed(step=lambda result: (np.zeros(1 + (result[0][0] == 8).item()), *result[1:]))
+    with pytest.raises(keel.UserError, match="environment 0, at step 8 of its episode"):
+        keel.train(control({"name": env, "length": 9}), quiet=True)
+
+
+def test_another_environment_from_python_is_another_run():
+    for _ in range(2):
+        keel.train(control(gymnasium.make("Pendulum-v1", g=10.0), rollout=32), quiet=True)
+    with pytest.raises(keel.UserError, match="the environment's first steps"):
+        keel.train(control(gymnasium.make("Pendulum-v1", g=1.0), rollout=32), quiet=True)
 
 
 def test_an_environment_itself_can_be_given():

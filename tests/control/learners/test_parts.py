@@ -73,6 +73,36 @@ def test_relabelled_goals_were_reached_later_in_the_same_episode():
     assert 4 <= copies.terminated.sum() < 30
 
 
+def test_relabelled_rewards_follow_the_parameters_and_must_match_the_real_ones():
+    class Costly(Bits):
+        cost = 1
+
+        def compute_reward(self, *arguments):
+            return self.cost * super().compute_reward(*arguments)
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, reward * self.wrapped, *rest
+
+    settings = {"method": "dqn", "n_step": 1, "hindsight": 4, "parameters": {"cost": 100}}
+    Costly.wrapped = 1
+    with trainer(Costly, **settings) as running:
+        running.interval()
+    assert running.collector.spaces.view(running.learner.replay.newest(999)).reward.unique().tolist() == [-100, 0]
+    Costly.wrapped = 0.01
+    with pytest.raises(keel.UserError, match="gives -100 where the step paid -1"):
+        keel.train(control(Costly, **settings), quiet=True)
+
+
+def test_a_loss_for_each_sample_is_refused():
+    class Unreduced:
+        def loss(self, batch, outputs):
+            return outputs.square()
+
+    with pytest.raises(keel.UserError, match=r"Unreduced\.loss must return one number"):
+        keel.check(control(Counter, parts=Unreduced))
+
+
 @pytest.mark.parametrize("method", ["ppo", "sac"])
 def test_only_the_critic_reads_what_is_privileged(method):
     with trainer(Aim, method=method, privileged="target") as running:

@@ -14,7 +14,7 @@ from keel.control.envs.parameters import Parameter
 from keel.control.settings import Environment, Range
 from keel.control.spaces import Layout
 from keel.control.transitions import Spaces
-from keel.errors import UserError
+from keel.errors import UserError, describe
 from keel.run.seeds import derive
 
 SEEDS = 2**31
@@ -102,24 +102,38 @@ class Copy:
     def reset(self, seed: int | None = None) -> np.ndarray:
         if seed is None:
             seed, self._episode = derive(self._plan.seed, self._index, self._episode) % SEEDS, self._episode + 1
+        self._vary(seed)
+        first = self.env.reset(seed=seed)[0]
+        self._vary(seed)  # again, in case the reset has put a value back
+        self._age = 0
+        self._observe(first, observation := self._outcome.observation)
+        self._journal = Journal(seed, self._values, observation)
+        return observation  # type: ignore[no-any-return]
+
+    def _vary(self, seed: int) -> None:
+        for name, value in self._values.items():
+            self._parameters[name].set(value)
         for name, spread in self._spreads.items():
             self._parameters[name].draw(spread, np.random.default_rng(derive(seed, name)))
         if self._faults:
             self._faults.begin(seed)
-        self._observe(self.env.reset(seed=seed)[0], observation := self._outcome.observation)
-        self._age, self._journal = 0, Journal(seed, self._values, observation)
-        return observation  # type: ignore[no-any-return]
 
     def _observe(self, observation: Any, into: np.ndarray) -> None:
-        self._plan.spaces.observations.flatten(observation, into)
+        try:
+            self._plan.spaces.observations.flatten(observation, into)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(
+                f"environment {self._index}, at step {self._age} of its episode, gave an observation that does not fit "
+                f"{self._plan.spaces.observations}. {describe(error)}"
+            ) from None
         if self._faults:
             self._faults.sense(into)
 
     def step(self, command: np.ndarray) -> np.ndarray:
         action = self._plan.spaces.actions.unflatten(self._faults.actuated(command) if self._faults else command)
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        self._observe(observation, following := self._outcome.next_observation)
         self._age += 1
+        self._observe(observation, following := self._outcome.next_observation)
         reward, truncated = (
             (reward.item() if isinstance(reward, np.ndarray) else reward),
             truncated or self._age == self._limit,

@@ -15,6 +15,11 @@ def is_vector(env: Any) -> bool:
     return hasattr(env, "num_envs") and hasattr(env, "single_observation_space")
 
 
+def layers_of(env: Any) -> list[Any]:
+    """An environment's wrappers from the outside in, and then itself."""
+    return [env, *(layers_of(env.env) if hasattr(env, "env") else [])]
+
+
 def is_instance(settings: Environment) -> bool:
     """Whether the recipe holds the environment itself, so that there is only that one."""
     return hasattr(settings.name, "step") and not inspect.isclass(settings.name)

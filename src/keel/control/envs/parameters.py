@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keel.control.envs.making import layers_of
 from keel.control.settings import Range
 from keel.errors import UserError, suggest
 
@@ -16,12 +17,11 @@ class Parameter:
     """A number or an array, found in the innermost of an environment's wrappers that has it."""
 
     def __init__(self, env: Any, name: str) -> None:
-        layers = [env]
-        while hasattr(layers[-1], "env"):
-            layers.append(layers[-1].env)
-        self._path = name.split(".")
+        layers, self._name, self._path = layers_of(env), name, name.split(".")
         self._root = next((layer for layer in reversed(layers) if hasattr(layer, self._path[0])), layers[-1])
         self.nominal = deepcopy(_child(self._holder(), self._path[-1], name))
+        if isinstance(self._holder(), tuple):
+            raise UserError(f"the environment's '{name}' is in a tuple, which cannot be changed. Make that a list.")
         if not isinstance(self.nominal, Real) and not hasattr(self.nominal, "shape"):
             raise UserError(f"the environment's '{name}' is a {type(self.nominal).__name__}, not a number or an array.")
 
@@ -29,12 +29,14 @@ class Parameter:
         """Looked up each time, as a reset may have replaced it."""
         holder = self._root
         for key in self._path[:-1]:
-            holder = _child(holder, key, ".".join(self._path))
+            holder = _child(holder, key, self._name)
         return holder
 
     def set(self, value: Any) -> None:
         holder, key = self._holder(), self._path[-1]
         if getattr(self.nominal, "ndim", 0):
+            if "float" not in str(self.nominal.dtype) and np.any(value % 1):
+                raise UserError(f"the environment's '{self._name}' holds integers, which would cut {value} short.")
             _child(holder, key, key)[...] = value
             return
         value = int(value) if isinstance(self.nominal, int) and value == int(value) else float(value)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from keel.control.envs.making import is_vector
+from keel.control.envs.making import is_vector, layers_of
 from keel.control.envs.vectors import autoreset_mode
 from keel.control.settings import Environment
 from keel.control.spaces import UNBOUNDED, Layout
@@ -25,6 +25,12 @@ def spaces_of(env: Any, settings: Environment) -> Spaces:
     for name in names.values():
         if getattr(env, name, None) is None:
             raise UserError(f"env: {settings.label} has no {name}. Set it in __init__, from gymnasium.spaces.")
+    for layer in layers_of(env) + layers_of(next(iter(getattr(layers_of(env)[-1], "envs", ())), None)):
+        if hasattr(layer, "obs_rms") or hasattr(layer, "return_rms"):
+            raise UserError(
+                f"env: remove the wrapper {type(layer).__name__}. Its statistics would be missing from the saved "
+                "policy, or would rescale the scores. keel normalises inside the policy and the learner."
+            )
     observations, actions = (Layout.of(getattr(env, name), role) for role, name in names.items())
     if settings.action_bounds:
         actions = Layout.packed(actions.role, [_bounded(part, *settings.action_bounds) for part in actions.fields])
@@ -61,7 +67,7 @@ class Trial:
         return median(self.seconds)
 
     def play(self, steps: int, seconds: float = np.inf) -> list[np.ndarray]:
-        """The observations, up to the end of the first episode of a vector environment."""
+        """The observations and rewards, up to the end of the first episode of a vector environment."""
         random, seen, end = np.random.default_rng(0), [self._reset(0)], time.monotonic() + seconds
         for step in range(1, steps + 1):
             action, start = self._action(random), time.perf_counter()
@@ -72,7 +78,8 @@ class Trial:
                 raise UserError(f"env: step() must return (observation, reward, terminated, truncated, info). {old}")
             seen.append(self._observation(result[0], f"at step {step}"))
             names = ("reward", "terminated", "truncated")
-            _, *flags = (self._scalars(value, name, step) for name, value in zip(names, result[1:], strict=False))
+            reward, *flags = (self._scalars(value, name, step) for name, value in zip(names, result[1:], strict=False))
+            seen[-1] = np.append(seen[-1], reward)
             if np.any(flags):
                 self.episodes += 1
                 if self._batch:

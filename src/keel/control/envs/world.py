@@ -1,6 +1,9 @@
 """A recipe's environment: its spaces, and batches of it for training and for evaluation."""
 
 from typing import Any
+from zlib import crc32
+
+import numpy as np
 
 from keel.control.envs import making
 from keel.control.envs.batch import Batch
@@ -26,7 +29,15 @@ class World:
         self.vector = making.is_vector(self.env)
         self.spaces = spaces_of(self.env, settings)
         self.trial = Trial(self.env, self.spaces)
-        self.trial.play(5)
+        self._seen = np.concatenate(self.trial.play(5), None)
+
+    def fingerprint(self) -> str:
+        """Of how an environment from Python behaves, since its name says little."""
+        if isinstance(self.settings.name, str):
+            return ""
+        repeats = np.array_equal(self._seen, np.concatenate(Trial(self.env, self.spaces).play(5), None))
+        values = " ".join(f"{value:.4g}" for value in self._seen[-10_000:])
+        return f"{crc32(values.encode()):08x}" if repeats else "not repeatable"
 
     def count(self, wanted: int) -> int:
         """How many environments a batch will have."""

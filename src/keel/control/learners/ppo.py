@@ -144,7 +144,8 @@ class PPO(Learner):
         returns = discounted_sums(terms.flip(0), discounts.flip(0)).flip(0)
         self._returns.copy_(returns[-1])
         self.return_moments.observe(returns[self._rollout.span > 0][:, None])
-        return torch.clamp(rewards * self.return_moments.scale, -10, 10)
+        # Sums that hardly vary must not make the rewards huge.
+        return rewards * self.return_moments.scale.minimum(10 / self.return_moments.mean.abs())
 
     def _sequences(self, logprob: Tensor, advantage: Tensor, target: Tensor) -> Samples:
         def cut(steps: Tensor) -> Tensor:

@@ -150,6 +150,13 @@ class Imitation:
         return self._weight * batch.mean(disagreement(self._student, outputs, action))
 
 
+def _shaped(hook: Any, value: Any, like: Tensor) -> Any:
+    if (shape := getattr(value, "shape", None if value is None else ())) not in ((), like.shape):
+        wanted = f"a tensor of shape {tuple(like.shape)}" if like.ndim else "one number, such as batch.mean(terms)"
+        raise UserError(f"{hook.__qualname__} must return {wanted}, and gave {shape}.")
+    return value
+
+
 class Parts(nn.Module):
     """The parts that a stage asks for, called in turn."""
 
@@ -177,7 +184,7 @@ class Parts(nn.Module):
         self._calls = {hook: [getattr(p, hook) for p in parts.values() if hasattr(p, hook)] for hook in HOOKS}
 
     def add_bonuses(self, rewards: Tensor, rollout: Transitions) -> Tensor:
-        return sum((bonus(rollout) for bonus in self._calls["bonus"]), rewards)
+        return sum((_shaped(bonus, bonus(rollout), rewards) for bonus in self._calls["bonus"]), rewards)
 
     def augment(self, batch: Samples) -> Samples:
         for augment in self._calls["augment"]:
@@ -185,7 +192,7 @@ class Parts(nn.Module):
         return batch
 
     def add_losses(self, loss: Tensor, batch: Samples, outputs: Tensor) -> Tensor:
-        return sum((term(batch, outputs) for term in self._calls["loss"]), loss)
+        return sum((_shaped(term, term(batch, outputs), loss) for term in self._calls["loss"]), loss)
 
     def rate(self, lr: Tensor, kl: Tensor) -> Tensor:
         for rate in self._calls["rate"]:

@@ -78,6 +78,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is aten.lift_fresh.default:  # `torch.tensor`, whose result must be new at each call
+            func = aten.clone.default
         if func.overloadpacket in NOISE:
             with torch.random.fork_rng(devices=[]):
                 noise = func(*args, **kwargs)
