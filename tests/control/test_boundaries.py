@@ -58,7 +58,7 @@ def test_a_truncated_step_bootstraps_from_its_own_last_observation(env):
 @pytest.mark.parametrize("method", ["ppo", "ddpg", "dqn"])
 def test_a_time_limit_keeps_the_future_and_termination_wins(method, ends, value):
     def make():
-        env = Counter(5, ends, stride=0)
+        env = Counter(5, ends, start=1, stride=0)
         env.action_space = spaces.Discrete(1) if method == "dqn" else env.action_space
         return env
 
@@ -66,13 +66,13 @@ def test_a_time_limit_keeps_the_future_and_termination_wins(method, ends, value)
         "ppo": {"envs": 1, "rollout": 20, "batch_size": 20, "lam": 0, "scale_rewards": False, "steps": 2000},
         "ddpg": {"warmup": 50, "tau": 0.3, "steps": 600, "batch_size": 128},
         "dqn": {"warmup": 50, "target_every": 5, "n_step": 1, "updates": 1, "steps": 600, "batch_size": 128},
-    }[method]
+    }[method] | {"normalize": False}
     with trainer(make, method=method, gamma=0.9, lr={"start": 0.03, "end": 0}, log_every=9999, **settings) as running:
         running.interval()
-    learner, zero = running.learner, torch.zeros(1, 1)
-    outputs = learner.policy.outputs(zero)
+    learner, one = running.learner, torch.ones(1, 1)
+    outputs = learner.policy.outputs(one)
     if method != "dqn":
-        outputs = learner.critic(zero, zero[:, :0])[0] if method == "ppo" else learner.critics(zero, outputs.tanh())[0]
+        outputs = learner.critic(one, one[:, :0])[0] if method == "ppo" else learner.critics(one, outputs.tanh())[0]
     assert outputs.item() == pytest.approx(value, rel=0.07)
 
 

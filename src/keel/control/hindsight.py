@@ -70,7 +70,7 @@ class Hindsight:
         return made
 
     def _audit(self, step: Any) -> None:
-        """Relabelled rewards must be on the footing of real ones. A few may differ, by rounding or by a rare penalty."""
+        """Relabelled rewards must be like real ones. A few may differ, by rounding or by a rare penalty."""
         seen, paid = step.next_observation, float(step.reward)
         computed = self._goals.judge(seen[self._goals.achieved], seen[self._goals.desired], 0)[0]
         if paid or computed:

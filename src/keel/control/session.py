@@ -8,9 +8,10 @@ import torch
 from keel.control import suitability
 from keel.control.envs.world import World
 from keel.control.evaluation import evaluate
+from keel.control.networks import orthogonal
 from keel.control.online import OnlineTrainer
 from keel.control.policy import Policy
-from keel.control.recipe import ControlRecipe, Online, Setup
+from keel.control.recipe import PPO, ControlRecipe, Online, Setup
 from keel.control.saved import WEIGHTS_FILE, load_policy, save_policy
 from keel.errors import UserError
 from keel.run.compute import compute
@@ -81,6 +82,8 @@ class ControlSession:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive(self.recipe.seed, stage.name, "policy"))
             policy = self._policies[stage.name] = blueprint.build(self._world.spaces.observations)
+            if isinstance(stage, PPO):
+                orthogonal(policy, 0.01)
         return policy
 
     def fingerprints(self) -> dict[str, str]:

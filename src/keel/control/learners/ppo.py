@@ -34,8 +34,6 @@ class PPO(Learner):
         )
         self.critic = Critics(bench.encoder(stage.normalize), policy.memory_size, stage.hidden, stage.activation, 1)
         orthogonal(self.critic, 1)
-        if not bench.trained:
-            orthogonal(policy, 0.01)
         self.return_moments, self.parts = Moments(1), Parts(stage, policy, bench)
         self.to(device)
         self.optimiser = Adam(policy, self.noise, self.critic, self.parts, eps=1e-5)
