@@ -25,7 +25,7 @@ TASKS = {
         "Pendulum-v1",
         SAC | {"hidden": [64, 64], "batch_size": 100, "lr": 1e-3, "warmup": 100},
         ("sb3", "sbx", "rltools"),
-        steps=10_000,
+        steps=20_000,
         untimed=1000,
         timed=5000,
     ),

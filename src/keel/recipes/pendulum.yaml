@@ -1,4 +1,4 @@
 # Swings a pendulum up and holds it there.
 env: Pendulum-v1
 stages:
-  - online: {method: sac, steps: 10000, batch_size: 100, hidden: [64, 64]}
+  - online: {method: sac, steps: 10000, batch_size: 100, hidden: [64, 64], gamma: 0.98}
