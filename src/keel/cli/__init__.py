@@ -1,5 +1,6 @@
 """The `keel` command. Results go to stdout, and progress and errors to stderr."""
 
+import errno
 import signal
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         from keel.run.parts import place_in_user_code
 
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            print(f"keel: {error}. Make room, and give the same command again.", file=sys.stderr)
+            sys.exit(2)
         if not (place := place_in_user_code(error)):
             raise
         print(f"keel: {place}: {describe(error)}", file=sys.stderr)

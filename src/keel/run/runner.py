@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +13,7 @@ from keel.errors import UserError
 from keel.run import checkpoint
 from keel.run.compute import compute, drive
 from keel.run.folder import Run, replacing
+from keel.run.interrupts import Interrupts
 from keel.run.progress import Progress
 from keel.run.recipe import dump_yaml
 from keel.run.settings import BY_CONTENT, Checkpointing, Settings, Stage
@@ -105,13 +106,13 @@ class Runner:
     def __init__(self, session: Session, run: Run, progress: Progress) -> None:
         self._session, self._run, self._progress = session, run, progress
         self._recipe: Pipeline = session.recipe
-        self._at = Position()
+        self._at, self._interrupts = Position(), Interrupts()
 
     def train(self) -> None:
         """Start the run, or go on from its checkpoint."""
         with self._run.claim():
             identity = _identity(self._session.recipe, self._session.fingerprints())
-            saved = checkpoint.load(self._run.path / "checkpoints") or {}
+            saved = checkpoint.load(self._run.path / "checkpoints", self._progress.note) or {}
             if saved or (self._run.path / "model").exists():
                 self._at = Position(**saved["position"]) if saved else Position(stage=len(self._recipe.stages))
                 if not self._has_work(identity):
@@ -130,9 +131,11 @@ class Runner:
             self._run.rewind_log(self._at.logged)
             self._summarise("running")
             try:
-                drive(self._stages(saved))
+                with self._interrupts.handled():
+                    drive(self._stages(saved))
             except BaseException as error:
-                self._summarise("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                with suppress(OSError):  # a full disk must not hide the first error
+                    self._summarise("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
                 raise
 
     def _has_work(self, identity: dict[str, Any]) -> bool:
@@ -178,11 +181,11 @@ class Runner:
         self._summarise("finished", after.summary() if after else None)
 
     async def _steps(self, stage: Stage, saved: dict[str, Any]) -> None:
-        at, saved_at = self._at, time.monotonic()
+        at, saved_at, interrupts, saving = self._at, time.monotonic(), self._interrupts, self._recipe.checkpoint
         async with aclosing(await compute(self._session.trainer, stage)) as trainer:
             if "trainer" in saved:
                 await compute(trainer.restore, saved.pop("trainer"))
-            with self._progress.stepping(stage.name, at.step, stage.steps) as advance:
+            with self._progress.stepping(stage.name, at.step, stage.steps) as advance, interrupts.postponed():
                 while at.step < stage.steps:
                     start = time.monotonic()
                     metrics = await trainer.step(at.step)
@@ -191,10 +194,13 @@ class Runner:
                     at.step, at.logged, at.seconds = metrics["step"], at.logged + 1, at.seconds + seconds
                     self._run.log(metrics)
                     advance(metrics)
-                    if at.step == stage.steps or time.monotonic() - saved_at >= self._recipe.checkpoint.seconds:
+                    stopping = interrupts.asked
+                    if stopping or at.step == stage.steps or time.monotonic() - saved_at >= saving.seconds:
                         state = {"position": asdict(at), "session": self._session.state(), "trainer": trainer.state()}
-                        await compute(checkpoint.save, self._run.path / "checkpoints", state)
+                        await compute(checkpoint.save, self._run.path / "checkpoints", state, saving.keep)
                         saved_at = time.monotonic()
+                    if stopping:
+                        break
 
     async def _evaluate(self, stage: Stage | None, label: str) -> Evaluation | None:
         result = await self._session.evaluate(stage, label)

@@ -133,3 +133,5 @@ class Checkpointing(Settings):
 
     seconds: NonNegative = 300
     """The time between checkpoints. 0 saves after every step."""
+    keep: Count = 2
+    """How many are kept, so that a damaged one can give way to the one before."""
