@@ -58,6 +58,13 @@ def evaluate(
     return dict(summary)
 
 
+def compare(*runs: Location) -> dict[str, Any]:
+    """Set finished runs against the first: `arms` with each one's `score` and `gain`, `verdicts`, and their `scope`."""
+    from keel.run import comparison
+
+    return comparison.compare([_open(Path(run).expanduser()) for run in runs])
+
+
 def score(file: Location, reward: Any, *overrides: str) -> list[dict[str, Any]]:
     """Apply a reward, written as in a recipe, to the rows of a file that has a `completion` column."""
     from keel.lm.rewards.files import Scoring, score_file

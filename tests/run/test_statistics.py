@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from keel.run.statistics import interval, paired_gain
+from keel.run.statistics import difference_of_means, interval, paired_gain
 
 
 def bounds(result):
@@ -34,3 +34,20 @@ def test_the_interval_of_a_pass_or_fail_gain_covers_the_truth_95_times_in_100():
     trials = [outcomes[random.choice(4, 60, p=[0.6, 0.15, 0.05, 0.2])].T.tolist() for _ in range(2000)]
     covered = [low <= 0.1 <= high for low, high in (bounds(paired_gain(*trial)) for trial in trials)]
     assert np.mean(covered) == pytest.approx(0.95, abs=0.02)
+
+
+def test_seeds_get_welchs_interval():
+    first, second = [1.0, 2.0, 4.0], [3.0, 9.0, 5.0, 6.0]
+    expected = stats.ttest_ind(second, first, equal_var=False).confidence_interval(0.975)
+    assert bounds(difference_of_means(first, second, 0.975)) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("tasks", [30, 300])
+@pytest.mark.parametrize("samples", [1, 8])
+def test_equal_policies_are_rarely_called_different(tasks, samples):
+    random, wrong = np.random.default_rng(0), 0
+    for _ in range(2000):
+        scores = random.binomial(samples, random.beta(1, 1, tasks), (2, tasks)) / samples
+        low, high = bounds(paired_gain(*scores.tolist()))
+        wrong += not low <= 0 <= high
+    assert 0.02 < wrong / 2000 <= 0.06

@@ -143,6 +143,29 @@ def evaluate(target: str, /, *overrides: str, as_json: AsJson = False, video: Pa
 
 
 @app.command(sort_key=4)
+def compare(*runs: Path, as_json: AsJson = False) -> None:
+    """Say whether runs differ from the first. Runs that differ only in their seed count as one method.
+
+    Args:
+        runs: Finished runs' folders.
+        as_json: Print one object, with `arms`, `verdicts` and `scope`.
+    """
+    from keel.run.statistics import show
+
+    result = keel.compare(*runs)
+    if as_json:
+        _print_json(result)
+        return
+    width = max(len(arm["name"]) for arm in result["arms"])
+    for arm in result["arms"]:
+        print(
+            f"{arm['name']:<{width}}  {show(arm['score'])}"
+            + (f"  gain {show(arm['gain'], '+')}" if arm["gain"] else "")
+        )
+    print("", *result["verdicts"], result["scope"], sep="\n")
+
+
+@app.command(sort_key=5)
 def export(run: Path, /, *, to: Path, format: Literal["onnx", "c"] | None = None) -> None:
     """Copy a run's model to a folder, or write a control policy as one checked file.
 
@@ -156,7 +179,7 @@ def export(run: Path, /, *, to: Path, format: Literal["onnx", "c"] | None = None
     print(written)
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def methods(name: str | None = None, /, *, as_json: AsJson = False) -> None:
     """List the published methods, or show one.
 

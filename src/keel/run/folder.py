@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from keel.errors import UserError
 
 FORMAT = 1
+SCORES = "scores.json"
 LOCK = ".keel.lock"
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from io import StringIO
 from os import PathLike, fspath
 from pathlib import Path
@@ -135,6 +135,21 @@ class Recipe:
             if keys[: len(target)] == target or (len(lines) < len(keys) and target[: len(keys)] == keys):
                 return f"'{override}'"
         return f"{self.path}, line {lines[-1]}" if lines else str(self.path or "recipe")
+
+
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A full recipe under the keys that overrides use."""
+    stages = {stage["name"]: stage for entry in settings["stages"] for stage in entry.values()}
+    rest = {key: value for key, value in settings.items() if key != "stages"}
+    return dict(_leaves(rest)) | dict(_leaves(stages)) | {"stages": " ".join(stages)}
+
+
+def _leaves(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _find(path: Path) -> Path:

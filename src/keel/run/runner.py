@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -12,10 +12,10 @@ from typing import Any, Protocol
 from keel.errors import UserError
 from keel.run import checkpoint
 from keel.run.compute import compute, drive
-from keel.run.folder import Run, replacing
+from keel.run.folder import SCORES, Run, replacing
 from keel.run.interrupts import Interrupts
 from keel.run.progress import Progress
-from keel.run.recipe import dump_yaml
+from keel.run.recipe import dump_yaml, flattened
 from keel.run.settings import BY_CONTENT, Checkpointing, Settings, Stage
 from keel.run.statistics import interval, paired_gain, show
 
@@ -178,6 +178,8 @@ class Runner:
         with replacing(self._run.path / "model") as draft:
             await compute(session.save, draft)
         after = await session.evaluate(None, "after")
+        if after:
+            self._run.write(SCORES, {"tasks": after.tasks, "scores": after.scores})
         self._summarise("finished", after.summary() if after else None)
 
     async def _steps(self, stage: Stage, saved: dict[str, Any]) -> None:
@@ -218,13 +220,4 @@ def _identity(recipe: Settings, fingerprints: dict[str, str]) -> dict[str, Any]:
     settings = recipe.model_dump(
         mode="json", context=BY_CONTENT, exclude={"checkpoint"}, fallback=lambda value: type(value).__name__
     )
-    stages = {stage["name"]: stage for entry in settings.pop("stages") for stage in entry.values()}
-    return dict(_flatten(settings)) | dict(_flatten(stages)) | {"stages": " ".join(stages)} | fingerprints
-
-
-def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+    return flattened(settings) | fingerprints

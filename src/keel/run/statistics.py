@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean, stdev, variance
 from typing import Any, TypedDict
 
 Z = NormalDist().inv_cdf(0.975)
@@ -28,10 +28,10 @@ def interval(scores: Sequence[float]) -> Interval:
         centre = (mean + Z**2 / (2 * n)) / (1 + Z**2 / n)
         half = Z * math.sqrt(mean * (1 - mean) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
         return Interval(mean=mean, low=max(0.0, min(centre - half, mean)), high=min(1.0, max(centre + half, mean)), n=n)
-    return _student(scores)
+    return student(scores)
 
 
-def paired_gain(before: Sequence[float | None], after: Sequence[float | None]) -> Interval | None:
+def paired_gain(before: Sequence[float | None], after: Sequence[float | None], level: float = 0.95) -> Interval | None:
     """The mean of after - before, on the tasks that both scored.
 
     For pass-or-fail scores the interval is Agresti and Min's (2005), which adds half a pair to each of the four
@@ -42,19 +42,32 @@ def paired_gain(before: Sequence[float | None], after: Sequence[float | None]) -
         return None
     gains = [new - old for old, new in pairs]
     if not {score for pair in pairs for score in pair} <= {0, 1}:
-        return _student(gains)
+        return student(gains, level)
     n, wins, losses = len(gains) + 2, gains.count(1) + 0.5, gains.count(-1) + 0.5
-    centre, half = (wins - losses) / n, Z * math.sqrt(wins + losses - (wins - losses) ** 2 / n) / n
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    centre, half = (wins - losses) / n, z * math.sqrt(wins + losses - (wins - losses) ** 2 / n) / n
     return Interval(mean=fmean(gains), low=max(-1.0, centre - half), high=min(1.0, centre + half), n=len(gains))
 
 
-def _student(values: Sequence[float]) -> Interval:
-    from scipy.special import stdtrit
-
+def student(values: Sequence[float], level: float = 0.95) -> Interval:
     n, mean = len(values), fmean(values)
     if n < 2:
         return Interval(mean=mean, low=None, high=None, n=n)
-    half = float(stdtrit(n - 1, 0.975)) * stdev(values) / math.sqrt(n)
+    return _around(mean, stdev(values) / math.sqrt(n), n - 1, level, n)
+
+
+def difference_of_means(first: Sequence[float], second: Sequence[float], level: float = 0.95) -> Interval:
+    """Welch's interval for mean(second) - mean(first), from at least two independent values of each."""
+    errors = [variance(values) / len(values) for values in (first, second)]
+    spread = errors[0] ** 2 / (len(first) - 1) + errors[1] ** 2 / (len(second) - 1)
+    freedom = sum(errors) ** 2 / spread if spread else 1
+    return _around(fmean(second) - fmean(first), math.sqrt(sum(errors)), freedom, level, len(first) + len(second))
+
+
+def _around(mean: float, error: float, freedom: float, level: float, n: int) -> Interval:
+    from scipy.special import stdtrit
+
+    half = float(stdtrit(freedom, (1 + level) / 2)) * error
     return Interval(mean=mean, low=mean - half, high=mean + half, n=n)
 
 
