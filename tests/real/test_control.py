@@ -1,6 +1,7 @@
 """What control learns on Gymnasium's tasks and on other packages' environments, and that compiling changes nothing."""
 
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 
@@ -42,7 +43,7 @@ def test_defaults_solve(env, method, steps, bar):
     observations = visited(policy, gymnasium.make(env))
     for format in ("c", "onnx"):
         writer, path = (
-            __import__(f"keel.control.export.{format}", fromlist=["run"]),
+            import_module(f"keel.control.export.{format}"),
             keel.export(runs[0], f"p.{format}"),
         )
         actions = writer.run(policy, path, "p", observations, observations[:, :0])[0]

@@ -134,11 +134,8 @@ class Copy:
         observation, reward, terminated, truncated, _ = self.env.step(action)
         self._age += 1
         self._observe(observation, following := self._outcome.next_observation)
-        reward, truncated = (
-            (reward.item() if isinstance(reward, np.ndarray) else reward),
-            truncated or self._age == self._limit,
-        )
-        self._row[-4:] = reward, bool(terminated), bool(truncated), 1
+        reward = reward.item() if isinstance(reward, np.ndarray) else reward
+        self._row[-4:] = reward, bool(terminated), bool(truncated) or self._age == self._limit, 1
         self._outcome.observation[:] = following
         self._journal.stepped(command, following)
         return following  # type: ignore[no-any-return]
