@@ -16,6 +16,14 @@ from toys import Counter, control
 EVERY_STEP = {"checkpoint": {"seconds": 0}}
 
 
+@pytest.fixture(autouse=True)
+def _interruptible():
+    """A shell's background jobs ignore SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def train(*overrides, out="run", env=Counter, top=EVERY_STEP, quiet=True):
     return keel.train(control(env, top, method="sac", warmup=8, log_every=16), *overrides, out=out, quiet=quiet)
 

@@ -9,3 +9,5 @@ stages:
       gamma: 0.98
       lam: 0.8
       clip: {start: 0.2, end: 0}
+      normalize: false
+      scale_rewards: false
