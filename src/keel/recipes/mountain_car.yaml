@@ -1,14 +1,13 @@
 # Rocks a car up a hill. Reward comes only at the top, which independent noise rarely reaches.
-# The settings follow RL Baselines3 Zoo.
 env: MountainCarContinuous-v0
 stages:
   - online:
       method: gsde
       steps: 30000
       hidden: [64, 64]
-      batch_size: 256
-      lr: 3e-4
-      gamma: 0.9999
+      batch_size: 128
+      gamma: 0.995
+      n_step: 5
       tau: 0.01
       warmup: 0
       train_every: 32
