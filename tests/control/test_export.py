@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
+from safetensors.torch import load_file, save_file
 
 import keel
 from keel.control.export import c
@@ -73,6 +75,18 @@ def test_the_file_acts_as_the_policy_does(case, exported):
     assert np.std(seen, 0).max() > 1e-3
     for extreme in (-1e30, 1e30):
         assert actions.contains(policy.blueprint.actions.unflatten(step(np.full_like(flat, extreme / 1e20))))
+
+
+@pytest.mark.parametrize("exported", [from_c, from_onnx])
+def test_terms_that_cancel_are_summed_in_fp64(exported):
+    run = keel.train(control(Counter, hidden=[2], activation="relu", normalize=False, **PPO), quiet=True)
+    # The action is (4097 x - 4096 x) / 4, of which fp32 loses the last twelve bits.
+    weights = load_file(file := run.model / "policy.safetensors")
+    weights |= {"trunk.0.weight": torch.ones(2, 1), "head.weight": torch.tensor([[4097.0, -4096.0]]) / 4}
+    save_file(weights | {"trunk.0.bias": torch.zeros(2), "head.bias": torch.zeros(1)}, file)
+    step = exported(run, policy := keel.load(run))
+    for x in np.linspace(0.1, 3.3, 20, dtype=np.float32):
+        assert [step(x[None]).item(), policy.act([x]).item()] == pytest.approx([x / 4] * 2, abs=1e-6)
 
 
 def test_the_c_file_lists_names_in_order_and_keeps_them_text():

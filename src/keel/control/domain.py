@@ -65,7 +65,7 @@ def load(folder: Path, device: str = "cpu") -> Policy:
     from keel.control.saved import load_policy
     from keel.run.devices import choose_device
 
-    return load_policy(folder).to(choose_device(device)).requires_grad_(False)
+    return load_policy(folder).widened().to(choose_device(device)).requires_grad_(False)
 
 
 def export(folder: Path, to: Path, format: str, progress: Progress) -> None:

@@ -16,6 +16,14 @@ IMAGE_FEATURES = 256
 class Dense(nn.Linear):
     """Starts with weights of variance 1 / inputs and no bias (LeCun et al. 1998)."""
 
+    wide = False
+    """Whether it sums in fp64, so that the order of the terms hardly matters."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.wide:
+            return super().forward(input)
+        return nn.functional.linear(input.double(), self.weight.double(), self.bias.double()).to(input.dtype)
+
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=self.in_features**-0.5)
         nn.init.zeros_(self.bias)

@@ -4,8 +4,9 @@ Encoding, normalisation and bounds are inside, so training, evaluation and every
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -52,6 +53,14 @@ class Policy(nn.Module):
     def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action, memory = self.decide(observation, memory)
         return self.actions(action), memory
+
+    def widened(self, wide: bool = True) -> Self:
+        """A copy whose dense layers sum in fp64, or do not."""
+        copy = deepcopy(self)
+        for layer in copy.modules():
+            if isinstance(layer, Dense):
+                layer.wide = wide
+        return copy
 
     def reset(self) -> None:
         """Forget the episode so far. A policy with memory needs this before each new one."""

@@ -54,7 +54,8 @@ def identifier(name: str) -> str:
 class Source:
     """The body of a function. A tensor is an array and strides into it, so a view costs nothing."""
 
-    def __init__(self, prefix: str, arguments: dict[str, Tensor]) -> None:
+    def __init__(self, prefix: str, arguments: dict[str, Tensor], sums: str) -> None:
+        self._sums = sums
         self._prefix, self._arrays = prefix, {memory_of(tensor): name for name, tensor in arguments.items()}
         self.constants: list[str] = []
         self.lines: list[str] = []
@@ -118,19 +119,24 @@ class Source:
             raise UserError(f"the C export has no form of {call.operation}. Use --format onnx.")
 
     def _sum(self, heads: str, inner: str, product: str, bias: str, target: str) -> None:
-        self._block(heads, "float sum = 0;", f"{inner}sum += {product};", f"{target} = sum + {bias};")
+        self._block(
+            heads,
+            f"{self._sums} sum = 0;",
+            f"{inner}sum += ({self._sums}){product};",
+            f"{target} = (float)(sum + {bias});",
+        )
 
     def _block(self, heads: str, *lines: str) -> None:
         self.lines += [f"{heads}{{", *(f"    {line}" for line in lines), "}"]
 
 
-def write(policy: Policy, path: Path, name: str) -> None:
+def write(policy: Policy, path: Path, name: str, wide: bool) -> None:
     name, sizes = identifier(name), {"observation": policy.source.size, "action": policy.blueprint.actions.size}
     sizes |= {"memory": policy.memory_size} if policy.memory_size else {}
     arguments, results = {key: torch.zeros(1, size) for key, size in sizes.items()}, list[Tensor]()
     memory = arguments.get("memory", torch.zeros(1, 0))
-    source = Source(name, arguments)
-    for call in trace(lambda: results.extend(policy(arguments["observation"], memory))).calls:
+    source, narrow = Source(name, arguments, "double" if wide else "float"), policy.widened(False)
+    for call in trace(lambda: results.extend(narrow(arguments["observation"], memory))).calls:
         source.add(call)
     for key, result in zip(("action", "memory"), results, strict=True):
         if key in arguments:

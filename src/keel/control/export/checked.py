@@ -25,15 +25,19 @@ def write(policy: Policy, path: Path, format: str) -> str:
     writer = import_module(f"keel.control.export.{format}")
     observations, memory = probes(policy)
     with replacing(path) as draft, torch.no_grad():
-        writer.write(policy, draft, path.stem)
-        theirs = np.concatenate(writer.run(policy, draft, path.stem, observations.numpy(), memory.numpy()), 1)
         ours = torch.cat(policy(observations, memory), 1)
-        # No fp32 program can be held closer than fp32's own rounding, which for large values is above the tolerance.
+        # Sums in fp32 suit more hardware. They stay if they leave room for observations that the probes lack.
+        for wide in (False, True):
+            writer.write(policy, draft, path.stem, wide)
+            theirs = np.concatenate(writer.run(policy, draft, path.stem, observations.numpy(), memory.numpy()), 1)
+            if (gap := float(abs(theirs - ours.numpy()).max())) <= TOLERANCE / 4:
+                break
+        # No file can be held closer than the policy's own rounding, which for large values is above the tolerance.
         exact = torch.cat(deepcopy(policy).double()(observations.double(), memory.double()), 1)
-        allowed, gap = max(TOLERANCE, 4 * float((ours - exact).abs().max())), float(abs(theirs - ours.numpy()).max())
-        if not gap <= allowed:
+        if not gap <= max(TOLERANCE, 4 * float((ours - exact).abs().max())):
             raise UserError(f"the {format} file differs from the policy by {gap:.2g}, so it was not kept.")
-    return f"On {len(observations)} observations it differs from the policy by at most {gap:.1e}."
+    sums = " Its sums are in fp64, as fp32 rounded too much." if wide else ""
+    return f"On {len(observations)} observations it differs from the policy by at most {gap:.1e}.{sums}"
 
 
 @torch.no_grad()

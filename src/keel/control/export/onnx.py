@@ -33,7 +33,7 @@ def inputs(policy: Policy, observations: np.ndarray, memory: np.ndarray) -> dict
     return {"observation": observations.reshape(-1, *shape)} | ({"memory": memory} if policy.memory_size else {})
 
 
-def write(policy: Policy, path: Path, name: str) -> None:
+def write(policy: Policy, path: Path, name: str, wide: bool) -> None:
     for module in ("onnxscript", "onnxruntime"):
         require(module, "onnx")
     example = inputs(policy, *(np.zeros((2, size), np.float32) for size in (policy.source.size, policy.memory_size)))
@@ -43,7 +43,7 @@ def write(policy: Policy, path: Path, name: str) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                Signature(policy).eval(),
+                Signature(policy.widened(wide)).eval(),
                 tuple(map(torch.from_numpy, example.values())),
                 input_names=[*example],
                 output_names=["action", "next_memory"][: len(example)],
