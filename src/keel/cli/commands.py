@@ -130,7 +130,7 @@ def evaluate(target: str, /, *overrides: str, as_json: AsJson = False, video: Pa
         target: A run's folder, or a recipe.
         overrides: KEY=VALUE, such as data.eval=other.csv.
         as_json: Print one object, with `mean`, `low`, `high` and `n`.
-        video: Film an environment's first episode into this .mp4, .webm or .gif file.
+        video: Film an environment's first episode into this .mp4 or .gif file.
     """
     from keel.run.statistics import show
 

@@ -1,9 +1,11 @@
 """Scoring a policy: deterministic episodes from fixed starts, and a film of the first."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from keel.run.folder import replacing
 from keel.run.progress import Progress
 from keel.run.runner import Evaluation
 
-VIDEO_SUFFIXES = (".mp4", ".gif", ".webm")
+VIDEO_SUFFIXES = (".mp4", ".gif")
 
 
 @contextmanager
@@ -88,11 +90,11 @@ def film(policy: Policy, world: World, settings: Eval, path: Path) -> None:
             if path.suffix.lower() == ".gif"
             else {"fps": rate, "macro_block_size": 2}
         )
-        with acting(policy, collector, settings) as act, replacing(path) as draft:
-            with imageio.get_writer(named := draft.with_suffix(path.suffix), **pace) as writer:
+        with acting(policy, collector, settings) as act, replacing(path) as draft, TemporaryDirectory() as folder:
+            with imageio.get_writer(named := Path(folder, path.name), **pace) as writer:
                 collector.play(_filming(env, writer, act), [settings.seed], settings.max_steps)
                 writer.append_data(np.asarray(env.render()))
-            named.replace(draft)
+            shutil.move(named, draft)
 
 
 def _filming(env: Any, writer: Any, act: Program) -> Callable[[], None]:
